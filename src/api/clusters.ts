@@ -92,6 +92,7 @@ export const Cluster = z
     name: z.string(),
     ...fields,
     state: z.enum(['ready', 'removing']),
+    manager: z.string().optional().describe('The controller that has claimed it.'),
     location: z.record(z.string(), z.unknown()).describe('Where envelopes wait.'),
     readers: z.record(z.string(), z.array(z.string())).describe("Each role's identities, resolved."),
     warnings: z.array(z.string()),
@@ -102,6 +103,7 @@ export const Cluster = z
 export type Cluster = z.infer<typeof Cluster>;
 
 export const ClusterParams = z.object({ cluster: Name });
+export const ManagerParams = ClusterParams.extend({ manager: Name });
 
 export const Diagnosis = z
   .object({

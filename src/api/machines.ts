@@ -115,6 +115,7 @@ export const StatusQuery = z.strictObject({
 export const ListQuery = PageQuery.extend({
   state: z.enum(STATES).optional(),
   storage: z.enum(STORAGE_STATES).optional(),
+  deleted: QueryFlag.optional().describe('Only those whose name has been freed, or only those that hold it.'),
   history: QueryFlag.optional().describe('Also the earlier deliveries of names that were used again.'),
 });
 

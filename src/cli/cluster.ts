@@ -22,7 +22,7 @@ function present(cluster: Cluster, { output }: RemoteFlags): void {
 
 /** What `get -o yaml` adds is dropped, so that its output can be edited and applied. */
 function readSpec(file: string): ClusterSpec {
-  const shownOnly = ['name', 'state', 'location', 'readers', 'warnings', 'createdAt', 'updatedAt'];
+  const shownOnly = ['name', 'state', 'manager', 'location', 'readers', 'warnings', 'createdAt', 'updatedAt'];
   const document = parseYaml(file, readUserText(file));
   const isMapping = typeof document === 'object' && document !== null && !Array.isArray(document);
   return (
@@ -45,6 +45,14 @@ export function clusterCommand(): Command {
     ),
     remote('list', 'list clusters').action(({ url, output }: RemoteFlags) =>
       showAll(output, connect(url).listClusters(), COLUMNS),
+    ),
+    remote('unclaim <name>', 'let another controller manage a cluster whose own is gone for good').action(
+      async (name: string, { url }: RemoteFlags) => {
+        const client = connect(url);
+        const { manager } = await client.getCluster(name);
+        if (manager) await client.unclaimCluster(name, manager);
+        tell(manager ? `${name} is no longer managed by ${manager}.` : `${name} has no manager.`);
+      },
     ),
     remote('delete <name>', "cancel a cluster's deliveries, and remove its storage").action(
       async (name: string, flags: RemoteFlags) => {

@@ -33,6 +33,8 @@ export type PoolOptions = Omit<PoolSubmission, 'data'> & Pick<SubmitOptions, 'id
 export interface ListOptions {
   state?: Delivery['state'];
   storage?: Delivery['storage'];
+  /** With `false`, only those that still hold their name. */
+  deleted?: boolean;
   history?: boolean;
 }
 
@@ -115,6 +117,16 @@ export class Client {
 
   listClusters(): AsyncIterable<Cluster> {
     return this.#pages('/v1/clusters', {});
+  }
+
+  /** Claims a cluster for one controller. Throws `cluster_managed` if another has it. */
+  claimCluster(name: string, manager: string): Promise<Cluster> {
+    return this.#json({ method: 'PUT', path: `${clusterPath(name)}/managers/${encodeURIComponent(manager)}` });
+  }
+
+  /** Has no effect unless the claim is this manager's. */
+  unclaimCluster(name: string, manager: string): Promise<void> {
+    return this.#json({ method: 'DELETE', path: `${clusterPath(name)}/managers/${encodeURIComponent(manager)}` });
   }
 
   /** Gives the cluster if its removal is still under way. */

@@ -1,4 +1,5 @@
 import { BootdropError } from '../model/errors.js';
+import { TALOS_POINTER, WINDOWS_POINTER } from '../model/pointer-marks.js';
 
 export const NODEADM =
   "a nodeadm NodeConfig. Amazon Linux 2023's nodeadm reads raw user-data itself, so it cannot follow a pointer. Pass it as user-data directly";
@@ -34,15 +35,9 @@ const LOOKALIKES: [RegExp, string][] = [
 /** Enough to tell, and it bounds the work that the patterns do. */
 const SNIFF_CHARS = 16 * 1024;
 
-/** The line after a Windows pointer's header. */
-export const WINDOWS_POINTER_MARK = '# bootdrop pointer';
-
 const POINTERS: [RegExp, string][] = [
-  [
-    new RegExp(String.raw`^(?:## template: jinja\s+)?#ps1_sysnative\s+${WINDOWS_POINTER_MARK}\s`),
-    'a bootdrop pointer for cloudbase-init already. Use it as user-data',
-  ],
-  [/^talos\.config=/, "a Talos pointer already. Add it to the machine's kernel arguments"],
+  [WINDOWS_POINTER, 'a bootdrop pointer for cloudbase-init already. Use it as user-data'],
+  [TALOS_POINTER, "a Talos pointer already. Add it to the machine's kernel arguments"],
 ];
 
 /** Throws if the text is a pointer for Windows or Talos. */

@@ -69,9 +69,11 @@ export function presentPool(record: PoolRecord): Pool {
   };
 }
 
-export function presentCluster({ name, spec, state, site, warnings, createdAt, updatedAt }: Cluster): clusters.Cluster {
-  const { location, readers } = site;
-  return { name, ...spec, state, location, readers, warnings, createdAt: time(createdAt), updatedAt: time(updatedAt) };
+export function presentCluster(cluster: Cluster): clusters.Cluster {
+  const { name, spec, state, manager, warnings } = cluster;
+  const { location, readers } = cluster.site;
+  const times = { createdAt: time(cluster.createdAt), updatedAt: time(cluster.updatedAt) };
+  return { name, ...spec, state, manager, location, readers, warnings, ...times };
 }
 
 export function presentToken({ name, clusters: scope, actions, createdAt, expiresAt, revokedAt }: Token): admin.Token {

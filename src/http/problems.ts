@@ -23,6 +23,7 @@ const STATUS: Record<ErrorCode, number> = {
   cluster_in_use: 409,
   cluster_removing: 409,
   cluster_protected: 409,
+  cluster_managed: 409,
   bucket_taken: 409,
   envelope_gone: 410,
   id_mismatch: 412,

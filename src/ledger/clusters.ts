@@ -117,6 +117,7 @@ export class Clusters {
         spec: JSON.stringify(spec),
         site: JSON.stringify(site),
         pending: null,
+        manager: current?.manager ?? null,
         warnings: JSON.stringify(warnings),
         created_at: current?.createdAt ?? now,
         updated_at: now,
@@ -140,6 +141,21 @@ export class Clusters {
         { location: site.location, readers: site.readers },
       );
       return toCluster(row);
+    });
+  }
+
+  /** Changes the manager if it is `from`, and gives the cluster as it then is. This needs no lock. */
+  swapManager(name: string, from: string | undefined, to: string | undefined): Promise<Cluster | undefined> {
+    return this.database.write(async (tx) => {
+      const cluster = await findCluster(tx.db, name);
+      if (!cluster || cluster.manager !== from) return cluster;
+      await tx.db
+        .updateTable('clusters')
+        .set({ manager: to ?? null })
+        .where('name', '=', name)
+        .execute();
+      await audit(tx, to ? 'cluster-claimed' : 'cluster-released', { cluster: name }, { manager: to ?? from });
+      return { ...cluster, manager: to };
     });
   }
 

@@ -11,6 +11,7 @@ export interface DeliveryFilter {
   kind: Kind;
   state?: State;
   storage?: StorageState;
+  deleted?: boolean;
   /** Also the earlier deliveries of names that were used again. */
   history?: boolean;
   after?: { name: string; id: string };
@@ -41,12 +42,13 @@ export class Deliveries {
     return row && toDelivery(row);
   }
 
-  list({ cluster, kind, state, storage, history, after, limit }: DeliveryFilter): Promise<DeliveryRecord[]> {
+  list({ cluster, kind, state, storage, deleted, history, after, limit }: DeliveryFilter): Promise<DeliveryRecord[]> {
     return this.database.read(async (db) => {
       let query = db.selectFrom('deliveries').selectAll().where('cluster', '=', cluster).where('kind', '=', kind);
       if (!history) query = query.where('latest', '=', 1);
       if (state) query = query.where('state', '=', state);
       if (storage) query = query.where('storage', '=', storage);
+      if (deleted !== undefined) query = query.where('deleted_at', deleted ? 'is not' : 'is', null);
       if (after) {
         query = query.where('name', '>=', after.name);
         query = query.where((eb) => eb('name', '>', after.name).or('id', '>', history ? after.id : 'z'));

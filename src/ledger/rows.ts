@@ -97,6 +97,7 @@ export function toCluster(row: ClusterRow): Cluster {
     spec: JSON.parse(row.spec) as Cluster['spec'],
     site: JSON.parse(row.site) as Cluster['site'],
     pending: row.pending ? (JSON.parse(row.pending) as ClusterSetup) : undefined,
+    manager: row.manager ?? undefined,
     warnings: JSON.parse(row.warnings) as string[],
     createdAt: row.created_at,
     updatedAt: row.updated_at,

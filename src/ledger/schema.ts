@@ -67,6 +67,7 @@ export interface ClusterRow {
   spec: Json;
   site: Json;
   pending: Json | null;
+  manager: string | null;
   warnings: Json;
   created_at: number;
   updated_at: number;

@@ -61,6 +61,8 @@ export interface Cluster extends ClusterSetup {
   version: number;
   /** A change that has been checked and is being provisioned. */
   pending?: ClusterSetup;
+  /** The controller that answers for the cluster's life. The service only keeps the name. */
+  manager?: string;
   warnings: string[];
   createdAt: number;
   updatedAt: number;

@@ -29,6 +29,7 @@ export const ERROR_CODES = [
   'cluster_in_use',
   'cluster_removing',
   'cluster_protected',
+  'cluster_managed',
   'bucket_taken',
   'envelope_gone',
   'id_mismatch',

@@ -97,6 +97,22 @@ export function registerCluster(
   });
 }
 
+/** Names the controller that answers for a cluster. Of two that ask at once, one is refused. */
+export async function claimCluster(context: Context, name: string, manager: string): Promise<Cluster> {
+  const cluster =
+    (await context.ledger.clusters.swapManager(name, undefined, manager)) ?? (await requireCluster(context, name));
+  if (cluster.manager === manager) return cluster;
+  throw new BootdropError(
+    'cluster_managed',
+    `Cluster ${name} is managed by ${cluster.manager}. If that manager is gone for good, run: bootdrop cluster unclaim ${name}`,
+  );
+}
+
+/** Has no effect unless the cluster is this manager's. */
+export async function unclaimCluster({ ledger }: Context, name: string, manager: string): Promise<void> {
+  await ledger.clusters.swapManager(name, manager, undefined);
+}
+
 /** How a cluster in the ledger compares with one that is declared. */
 export async function compareCluster(
   { ledger }: Context,

@@ -2,10 +2,10 @@ import { promisify } from 'node:util';
 import { gzip, gzipSync } from 'node:zlib';
 import { seal } from '../../keys/seal.js';
 import type { Envelope, EnvelopeInput, Format, PointerInput } from '../../model/format.js';
+import { CLOUD_INIT_POINTER_HEAD, POINTER_TYPE } from '../../model/pointer-marks.js';
 import { agentFile } from '../agent.js';
 import { asciiJson, fitPointer, fits } from '../pointer-text.js';
 import { routed } from '../proxy.js';
-import { POINTER_TYPE } from './headers.js';
 import { shrinkPython } from './shrink.js';
 
 /** A first boot is not retried, and a fresh grant can take several minutes to work. */
@@ -48,7 +48,7 @@ async function envelope({ inspection, node, report, successFile, proof }: Envelo
 
 function mime(code: string, settings: string): string {
   return [
-    'Content-Type: multipart/mixed; boundary="bootdrop"\nMIME-Version: 1.0\n',
+    CLOUD_INIT_POINTER_HEAD,
     '--bootdrop\nContent-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n',
     `${code}--bootdrop\nContent-Type: ${POINTER_TYPE}\n`,
     `${settings}\n--bootdrop--\n`,

@@ -16,9 +16,6 @@ const HEADERS: Header[] = [
   { prefix: '#!', kind: 'script' },
 ];
 
-/** The MIME type of the part that holds a pointer's settings. */
-export const POINTER_TYPE = 'text/x-bootdrop';
-
 /** As in cloud-init, case and leading white space do not matter. */
 export function headerOf(text: string): Header | undefined {
   const start = text.trimStart().slice(0, 32).toLowerCase();

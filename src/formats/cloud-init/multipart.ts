@@ -3,7 +3,8 @@ import { BootdropError } from '../../model/errors.js';
 import { MAX_PAYLOAD_BYTES } from '../../model/terms.js';
 import { decompress, isGzip } from '../decode.js';
 import { NODEADM } from '../lookalikes.js';
-import { headerOf, POINTER_TYPE } from './headers.js';
+import { POINTER_TYPE } from '../../model/pointer-marks.js';
+import { headerOf } from './headers.js';
 
 const MAX_NESTING = 16;
 const MAX_PARTS = 1000;

@@ -1,7 +1,8 @@
 import { unescape } from 'node:querystring';
 import { BootdropError } from '../../model/errors.js';
 import type { Inspection } from '../../model/format.js';
-import { CLUSTER_API_SUCCESS_FILE, MAX_PAYLOAD_BYTES, NODE_ROUTES } from '../../model/terms.js';
+import { ENVELOPE_URL } from '../../model/pointer-marks.js';
+import { CLUSTER_API_SUCCESS_FILE, MAX_PAYLOAD_BYTES } from '../../model/terms.js';
 import { holdsCaKey } from '../ca-key.js';
 import { type Decoded, decompress, deliverable, isGzip } from '../decode.js';
 import { isKnownStable, isSpecVersion } from './spec.js';
@@ -10,7 +11,6 @@ import { isKnownStable, isSpecVersion } from './spec.js';
 const JOIN_UNIT = 'kubeadm.service';
 /** Names that are safe in a report and a shell. Templates (`name@.service`) have no state to check. */
 const CHECKABLE_UNIT = /^\w[\w.-]{0,80}(?:@[\w.-]{1,30})?\.service$/;
-const POINTER_SOURCE = new RegExp(`${NODE_ROUTES.envelope}(?:\\?|$)|/bootdrop/[^/]+/[^/]+/[0-9a-f]{32}(?:\\?|$)`);
 
 const unusable = (why: string): BootdropError => new BootdropError('unusable_payload', why);
 
@@ -73,9 +73,7 @@ function unitsToCheck(config: unknown): string[] {
 function refusePointer(config: unknown): void {
   const included = ['merge', 'append'].flatMap((key) => listAt(config, 'ignition', 'config', key));
   const sources = included.map((reference) => at(reference, 'source'));
-  if (
-    sources.some((source) => typeof source === 'string' && !source.startsWith('data:') && POINTER_SOURCE.test(source))
-  ) {
+  if (sources.some((source) => typeof source === 'string' && ENVELOPE_URL.test(source))) {
     throw unusable('The payload is a bootdrop pointer already. Use it as user-data, or submit the original payload.');
   }
 }

@@ -1,7 +1,14 @@
-import { Cluster, ClusterParams as params, ClusterSpec, Diagnosis } from '../../api/clusters.js';
+import { Cluster, ClusterParams as params, ClusterSpec, Diagnosis, ManagerParams } from '../../api/clusters.js';
 import { pageOf, PageQuery } from '../../api/common.js';
 import { coversCluster } from '../../model/access.js';
-import { getCluster, listClusters, registerCluster, removeCluster } from '../../service/clusters.js';
+import {
+  claimCluster,
+  getCluster,
+  listClusters,
+  registerCluster,
+  removeCluster,
+  unclaimCluster,
+} from '../../service/clusters.js';
 import { diagnose } from '../../service/doctor.js';
 import { presentCluster } from '../present.js';
 import { NoContent, page, type Router } from '../routing.js';
@@ -77,6 +84,39 @@ export function clusterRoutes(app: Router): void {
     async (request) => {
       const checks = await diagnose(request.context, request.params.cluster);
       return { ok: checks.every(({ status }) => status !== 'failed'), checks };
+    },
+  );
+
+  app.put(
+    `${CLUSTER}/managers/:manager`,
+    {
+      schema: {
+        operationId: 'claimCluster',
+        'x-action': 'clusters',
+        summary: 'Claim a cluster for one controller',
+        tags,
+        params: ManagerParams,
+        response: { 200: Cluster },
+      },
+    },
+    async ({ context, params: { cluster, manager } }) => presentCluster(await claimCluster(context, cluster, manager)),
+  );
+
+  app.delete(
+    `${CLUSTER}/managers/:manager`,
+    {
+      schema: {
+        operationId: 'unclaimCluster',
+        'x-action': 'clusters',
+        summary: "Give up a controller's claim, if it has one",
+        tags,
+        params: ManagerParams,
+        response: { 204: NoContent },
+      },
+    },
+    async ({ context, params: { cluster, manager } }, reply) => {
+      await unclaimCluster(context, cluster, manager);
+      return reply.code(204).send();
     },
   );
 

@@ -1,0 +1,1 @@
+export { isPointer } from '../model/pointer-marks.js';
