@@ -1,10 +1,10 @@
 import { createRequire } from 'node:module';
-import { type DestinationStream, type Logger, pino } from 'pino';
+import type { DestinationStream } from 'pino';
 import { ledgerUrl, type Settings } from './config/settings.js';
 import { type CoreOptions, openCore } from './core.js';
 import { listen, type Listener } from './http/listener.js';
 import { openEngine } from './ledger/open-engine.js';
-import { describeError } from './model/errors.js';
+import { createLog } from './log.js';
 import type { Context } from './service/context.js';
 import { keepDeclared } from './service/declared.js';
 import { keepKeys } from './service/rotation.js';
@@ -21,16 +21,6 @@ export interface App {
   context: Context;
   /** Finishes the requests and deletes that are under way, then closes the ledger. */
   close(): Promise<void>;
-}
-
-export function createLog({ logLevel }: Settings, logTo: DestinationStream): Logger {
-  // Fastify logs errors and requests under these names, and neither is safe to print whole.
-  const serializers = { err: describeError, req: () => undefined, res: () => undefined };
-  const formatters = { level: (level: string) => ({ level }) };
-  return pino(
-    { level: logLevel, base: null, serializers, timestamp: pino.stdTimeFunctions.isoTime, formatters },
-    logTo,
-  );
 }
 
 function defaultPublicUrl({ origin, isInward }: Listener): ReturnType<Context['publicUrl']> {

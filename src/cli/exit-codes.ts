@@ -1,3 +1,4 @@
+import { AdapterError } from '../adapters/cluster-api/errors.js';
 import { RehearsalError } from '../adapters/rehearse/node.js';
 import { ClientError } from '../client/client.js';
 import { BootdropError } from '../model/errors.js';
@@ -37,7 +38,7 @@ export function exitWith(outcome: keyof typeof EXIT): void {
 
 /** Gives nothing for an error that was not written for the user. */
 export function explain(error: unknown): { line: string; outcome: keyof typeof EXIT } | undefined {
-  if (error instanceof BootdropError || error instanceof RehearsalError)
+  if (error instanceof BootdropError || error instanceof RehearsalError || error instanceof AdapterError)
     return { line: error.message, outcome: 'failed' };
   if (!(error instanceof ClientError)) return undefined;
   const line =

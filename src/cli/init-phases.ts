@@ -25,10 +25,10 @@ async function withCore(settings: Settings, work: (core: Core) => Promise<void>)
   if (missing.length > 0)
     throw fail(`There is no ${missing.join(' or ')} yet. Run the phase keys, or set BOOTDROP_KEY and BOOTDROP_TOKEN.`);
   const secrets = loadSecrets(settings.dataDir, process.env);
-  const [{ createLog }, { openCore }] = await Promise.all([import('../app.js'), import('../core.js')]);
+  const [{ createLog }, { openCore }] = await Promise.all([import('../log.js'), import('../core.js')]);
   const engine = await openEngine(ledgerUrl(settings));
   try {
-    const core = await openCore(engine, createLog({ ...settings, logLevel: 'error' }, process.stderr), {
+    const core = await openCore(engine, createLog({ logLevel: 'error' }, process.stderr), {
       settings,
       secrets,
       variables: process.env,

@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { auditCommand } from './audit.js';
+import { clusterApiCommand } from './cluster-api.js';
 import { clusterCommand } from './cluster.js';
 import { addCompletion } from './completion.js';
 import { configCommand } from './config.js';
@@ -34,7 +35,7 @@ export function createProgram(): Command {
   const groups = {
     'Getting started:': [rehearseCommand(), initCommand(), serveCommand(), configCommand(), iamCommand()],
     'Machines:': [submitCommand(), ...machineCommands(), describeCommand(), inspectCommand()],
-    'Pools and clusters:': [poolCommand(), clusterCommand(), doctorCommand()],
+    'Pools and clusters:': [poolCommand(), clusterCommand(), doctorCommand(), clusterApiCommand()],
     'Administration:': [tokenCommand(), auditCommand(), sweepCommand(), keysCommand(), ledgerCommand()],
   };
   for (const [heading, commands] of Object.entries(groups)) {

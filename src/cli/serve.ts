@@ -3,9 +3,7 @@ import { loadSecrets, tokenPath } from '../config/secrets.js';
 import type { Settings } from '../config/settings.js';
 import { print, shellWord } from './io.js';
 import { readSettings, type SettingFlags, withSettings } from './settings.js';
-
-/** Under Kubernetes' default grace period. */
-const STOP_LIMIT_MS = 28_000;
+import { untilSignalled } from './signals.js';
 
 function greeting(url: string, { dataDir }: Settings): string {
   const token = process.env.BOOTDROP_TOKEN ? '$BOOTDROP_TOKEN' : `$(cat ${shellWord(tokenPath(dataDir))})`;
@@ -26,14 +24,11 @@ Or watch a whole delivery, from submission to erasure:
 async function serve(flags: SettingFlags): Promise<void> {
   const settings = readSettings(flags);
   const secrets = loadSecrets(settings.dataDir, process.env);
-  // Listens from now on, so that a signal during the start still ends in a clean stop. npm passes Ctrl-C on twice.
-  const signalled = new Promise((resolve) => process.on('SIGINT', resolve).on('SIGTERM', resolve));
+  const signalled = untilSignalled();
   const { startApp } = await import('../app.js');
   const app = await startApp({ settings, secrets, logTo: process.stderr, variables: process.env });
   print(greeting(app.url, settings));
   await signalled;
-  // Whatever is cut off here is picked up at the next start, as after a kill.
-  setTimeout(() => process.exit(1), STOP_LIMIT_MS).unref();
   await app.close();
 }
 

@@ -10,7 +10,7 @@ import { parseYaml } from './yaml.js';
 
 const DEFAULT_LISTEN = '127.0.0.1:8470';
 
-const Address = z
+export const Address = z
   .string()
   .regex(/^(?:\[[\da-f:.]+\]|[\w.-]*):\d{1,5}$/i, { abort: true, error: 'must be HOST:PORT, such as 127.0.0.1:8470' })
   .transform((text) => ({

@@ -1,0 +1,73 @@
+import type { Logger } from 'pino';
+import type { Client } from '../../client/client.js';
+import { admitCluster, admitSecret } from './admission.js';
+import { Cache } from './cache.js';
+import type { Context } from './context.js';
+import { Controller } from './controller.js';
+import { AdapterError } from './errors.js';
+import { Events } from './events.js';
+import { Kube, loadKubeConfig } from './kube.js';
+import { CLUSTER_NAME, registeredName } from './objects.js';
+import { createWebhooks, type Tls } from './webhooks.js';
+
+export interface AdapterOptions extends Pick<Context, 'ttlSeconds' | 'parseYaml'> {
+  client: Client;
+  log: Logger;
+  kubeconfig?: string;
+  /** Default: the UID of the namespace `kube-system`, which lasts as long as the management cluster. */
+  manager?: string;
+  listen: { host: string; port: number };
+  tls: Tls;
+  webhookSecret: string;
+  resyncSeconds: number;
+}
+
+export interface Adapter {
+  url: string;
+  useCertificate(pair: Pick<Tls, 'cert' | 'key'>): void;
+  /** Finishes the reviews and passes that are under way. */
+  close(): Promise<void>;
+}
+
+/** Serves the webhooks and runs the controller. It needs the API server to start, but neither the service nor Cluster API. */
+export async function startAdapter(options: AdapterOptions): Promise<Adapter> {
+  const { client, log, ttlSeconds, parseYaml, tls, listen, webhookSecret } = options;
+  const kube = new Kube(loadKubeConfig(options.kubeconfig));
+  const manager = options.manager ?? (await kube.namespace('kube-system')).metadata?.uid ?? '';
+  const caches = {
+    clusters: new Cache(kube, 'clusters', log),
+    machines: new Cache(kube, 'machines', log),
+    machinepools: new Cache(kube, 'machinepools', log),
+  };
+  const context: Context = { client, kube, caches, events: new Events(kube, log), log, manager, ttlSeconds, parseYaml };
+  const controller = new Controller(context);
+  const app = createWebhooks({
+    tls,
+    secret: webhookSecret,
+    log,
+    decide: {
+      clusters: (request) => admitCluster(context, request),
+      async secrets(request) {
+        const verdict = await admitSecret(context, request, webhookSecret);
+        // The Machine may have joined or gone already, and then no change of it will come.
+        const name = request.object.metadata.labels?.[CLUSTER_NAME];
+        if (verdict.patch && name && !request.dryRun) controller.nudge(registeredName({ ...request, name }));
+        return verdict;
+      },
+    },
+  });
+  const url = await app.listen(listen).catch(({ code }: NodeJS.ErrnoException) => {
+    throw new AdapterError(`Cannot listen on ${listen.host}:${listen.port} (${code}). Check --listen.`);
+  });
+  const stop = new AbortController();
+  const running = controller.run(options.resyncSeconds, stop.signal);
+  log.info({ url, manager }, 'adapter started');
+  return {
+    url,
+    useCertificate: (pair) => app.server.setSecureContext({ ...tls, ...pair }),
+    async close() {
+      stop.abort();
+      await Promise.all([app.close(), running]);
+    },
+  };
+}

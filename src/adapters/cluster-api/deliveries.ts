@@ -1,0 +1,119 @@
+/** Brings one cluster's deliveries and pools in line with its Machines and MachinePools. */
+import type { Delivery, Pool } from '../../client/client.js';
+import type { Context } from './context.js';
+import { unless } from './errors.js';
+import {
+  addressOf,
+  type CapiCluster,
+  clusterOf,
+  hasNode,
+  isDeleting,
+  isOnHold,
+  type Owner,
+  registeredName,
+} from './objects.js';
+import { showOutcome } from './outcomes.js';
+import { machineOf } from './submission.js';
+import { checkWrapping } from './wrapping.js';
+
+/** A delivery is renewed once this share of its time is left, which is how long the adapter can be down. */
+const RENEW_AT = 0.75;
+const AT_ONCE = 8;
+/** `bootdrop doctor` submits these, and ends them itself. */
+const PROBE = /^doctor-[0-9a-f]{12}$/;
+
+export interface Pass {
+  /** As read before anything else in this pass. */
+  cluster: CapiCluster;
+  /** Whether to look at ended deliveries too, and to show what has happened to them. */
+  isFull: boolean;
+  /** Whether an object that is gone was last seen being moved. */
+  wasMoved(plural: string, name: string): boolean;
+}
+
+/** Gives the object to go on with, or nothing if the delivery was cancelled or is to be left alone. */
+async function keepOrCancel(context: Context, pass: Pass, delivery: Delivery | Pool): Promise<Owner | undefined> {
+  const { kube, caches, client, log } = context;
+  const [plural, name] =
+    'pool' in delivery ? (['machinepools', delivery.pool] as const) : (['machines', machineOf(delivery)] as const);
+  const address = { ...addressOf(delivery.cluster), name };
+  const ours = (owner: Owner | undefined): Owner | undefined =>
+    owner && registeredName(clusterOf(owner)) === delivery.cluster ? owner : undefined;
+  const cached = ours(caches[plural].get(address));
+  // Nothing ends on the cache's word: it may still show an earlier Machine of this name.
+  if (cached && !isDeleting(cached) && !(hasNode(cached) && delivery.state === 'waiting')) return cached;
+
+  const live = ours(await kube.get(plural, address));
+  if (live && (!isDeleting(live) || isOnHold(live))) return live;
+  if (!live && PROBE.test(name)) return undefined;
+  if (isOnHold(pass.cluster) || (!live && pass.wasMoved(plural, name))) return live;
+  // A move has its objects missing only while the Cluster is paused: from before then at the target, and until after at the source.
+  const cluster = await kube.get('clusters', pass.cluster.metadata);
+  if (!cluster || isOnHold(cluster)) return live;
+  await unless(['id_mismatch'], client.delete(delivery));
+  log.info({ cluster: delivery.cluster, name, delivery: delivery.id }, 'delivery deleted');
+  return undefined;
+}
+
+export class Deliveries {
+  /** For each cluster, the waiting deliveries that have reached the cap on their life, and those checked for wrapping. */
+  readonly #noted = new Map<string, Map<string, { isCapped?: boolean; isChecked?: boolean }>>();
+
+  constructor(private readonly context: Context) {}
+
+  async #tend(machine: Owner, delivery: Delivery, noted: { isCapped?: boolean; isChecked?: boolean }): Promise<void> {
+    const { client, events, ttlSeconds } = this.context;
+    if (hasNode(machine)) {
+      await unless(['id_mismatch'], client.report(delivery, 'joined'));
+      return;
+    }
+    if (delivery.storage !== 'stored') return;
+    if (!noted.isCapped && Date.parse(delivery.expiresAt) - Date.now() < ttlSeconds * 1000 * RENEW_AT) {
+      const renewed = await unless(['id_mismatch', 'delivery_ended'], client.renew(delivery, ttlSeconds));
+      noted.isCapped = renewed?.expiresAt === delivery.expiresAt;
+    }
+    if (noted.isCapped) {
+      await events.warning(
+        machine,
+        'RenewalCapped',
+        `The pointer cannot be renewed again, and stops working at ${delivery.expiresAt}.`,
+      );
+    }
+    if (!noted.isChecked) await checkWrapping(this.context, machine, delivery);
+    noted.isChecked = true;
+  }
+
+  /** One delivery's failure does not hold up the others. The first is thrown at the end. */
+  async settle(pass: Pass): Promise<void> {
+    const { client } = this.context;
+    const name = registeredName(pass.cluster.metadata);
+    const found: (Delivery | Pool)[] = [];
+    for await (const delivery of client.list(name, pass.isFull ? { deleted: false } : { state: 'waiting' }))
+      found.push(delivery);
+    for await (const pool of client.listPools(name)) if (!pool.deletedAt) found.push(pool);
+    const earlier = this.#noted.get(name);
+    const noted = new Map(
+      found.filter(({ state }) => state === 'waiting').map(({ id }) => [id, earlier?.get(id) ?? {}]),
+    );
+    this.#noted.set(name, noted);
+
+    const failures: unknown[] = [];
+    const settleOne = async (delivery: Delivery | Pool): Promise<void> => {
+      const owner = await keepOrCancel(this.context, pass, delivery);
+      if (!owner) return;
+      if (pass.isFull) await showOutcome(this.context, owner, delivery);
+      const notes = noted.get(delivery.id);
+      if (notes && !('pool' in delivery)) await this.#tend(owner, delivery, notes);
+    };
+    const rest = found.values();
+    const work = async (): Promise<void> => {
+      for (const delivery of rest) await settleOne(delivery).catch((error) => failures.push(error));
+    };
+    await Promise.all(Array.from({ length: AT_ONCE }, work));
+    if (failures.length > 0) throw failures[0];
+  }
+
+  forget(name: string): void {
+    this.#noted.delete(name);
+  }
+}

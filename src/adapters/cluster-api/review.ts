@@ -1,0 +1,43 @@
+/** Kubernetes' `admission.k8s.io/v1`, as far as the webhooks use it. */
+import { z } from 'zod';
+
+const Texts = z.record(z.string(), z.string()).nullish();
+
+const Reviewed = z.object({
+  metadata: z.object({
+    name: z.string().default(''),
+    labels: Texts,
+    annotations: Texts,
+    ownerReferences: z
+      .array(
+        z.object({ apiVersion: z.string(), kind: z.string(), name: z.string(), controller: z.boolean().nullish() }),
+      )
+      .nullish(),
+  }),
+  data: Texts,
+  spec: z.object({ paused: z.boolean().nullish() }).nullish(),
+});
+
+export const Review = z.object({
+  request: z.object({
+    uid: z.string(),
+    namespace: z.string(),
+    dryRun: z.boolean().nullish(),
+    object: Reviewed,
+    oldObject: Reviewed.nullish(),
+  }),
+});
+export type Request = z.infer<typeof Review>['request'];
+
+export interface Verdict {
+  allowed: boolean;
+  patch?: object[];
+  status?: { code: number; reason?: string; message: string };
+}
+
+export const ALLOW: Verdict = { allowed: true };
+
+export function answer({ uid }: Request, { patch, ...verdict }: Verdict): object {
+  const change = patch && { patchType: 'JSONPatch', patch: Buffer.from(JSON.stringify(patch)).toString('base64') };
+  return { apiVersion: 'admission.k8s.io/v1', kind: 'AdmissionReview', response: { uid, ...verdict, ...change } };
+}
