@@ -1,0 +1,26 @@
+{{- $monitor := .Values.serviceMonitor }}
+{{- if $monitor.enabled }}
+{{- $self := list . "service" }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "bootdrop.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge (include "bootdrop.labels" $self | fromYaml) $monitor.labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "bootdrop.selector" $self | nindent 6 }}
+  endpoints:
+    - port: api
+      scheme: {{ include "bootdrop.scheme" . }}
+      authorization:
+        credentials: {{ toJson $monitor.tokenSecret }}
+      {{- if ne .Values.service.tls.source "none" }}
+      tlsConfig:
+        serverName: {{ (include "bootdrop.hosts" $self | fromJson).names | first | quote }}
+        {{- if .Values.service.tls.privateCa }}
+        ca:
+          secret: { name: {{ include "bootdrop.tlsSecret" $self | quote }}, key: ca.crt }
+        {{- end }}
+      {{- end }}
+{{- end }}
