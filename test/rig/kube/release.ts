@@ -1,0 +1,140 @@
+/** The chart, installed with Helm. In place of a kubelet, each Deployment's container runs as a process of the built command. */
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { get } from 'node:https';
+import { createServer } from 'node:net';
+import { join, resolve } from 'node:path';
+import { connect } from 'node:tls';
+import { promisify } from 'node:util';
+import { Client } from '../../../src/client/client.js';
+import { eventually, scratch } from '../service.js';
+import { freePort } from './api-server.js';
+
+const NAMESPACE = 'bootdrop-system';
+const CORE = `/api/v1/namespaces/${NAMESPACE}`;
+/** `run.sh` has put a tmpfs on /run, and each pod has its own mounts. */
+const IN_POD = 'mkdir -p /run/secrets/kubernetes.io && mount --bind "$0" /run/secrets/kubernetes.io && exec "$@"';
+
+async function secretData(kube, name) {
+  const { data } = await kube.call('GET', `${CORE}/secrets/${name}`);
+  return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, atob(value)]));
+}
+
+function writeFiles(dir, files) {
+  mkdirSync(dir, { recursive: true });
+  for (const [name, content] of Object.entries(files)) writeFileSync(join(dir, name), content);
+}
+
+async function makePod(t, kube, name) {
+  const dir = scratch(t);
+  const deployment = await kube.call('GET', `/apis/apps/v1/namespaces/${NAMESPACE}/deployments/${name}`);
+  const { containers, volumes, serviceAccountName, automountServiceAccountToken } = deployment.spec.template.spec;
+  const [{ args, env: variables, volumeMounts, readinessProbe, ports }] = containers;
+  for (const { name: mounted, mountPath } of volumeMounts) {
+    const { secret, configMap } = volumes.find((volume) => volume.name === mounted);
+    const data = configMap && (await kube.call('GET', `${CORE}/configmaps/${configMap.name}`)).data;
+    writeFiles(dir + mountPath, secret ? await secretData(kube, secret.secretName) : (data ?? {}));
+  }
+  const { status } = await kube.call('POST', `${CORE}/serviceaccounts/${serviceAccountName}/token`, { spec: {} });
+  const account = { token: status.token, 'ca.crt': kube.cert, namespace: NAMESPACE };
+  writeFiles(join(dir, 'k8s/serviceaccount'), automountServiceAccountToken ? account : {});
+  const here = (text) => (text.startsWith('/') ? dir + text : text.replace(/\/\/[\w.-]+\.svc:/, '//localhost:'));
+  const env = { HOME: dir, KUBECONFIG: '', KUBERNETES_SERVICE_HOST: '127.0.0.1', KUBERNETES_SERVICE_PORT: kube.port };
+  for (const { name: variable, value, valueFrom } of variables) {
+    const from = valueFrom?.secretKeyRef;
+    env[variable] = from ? (await secretData(kube, from.name))[from.key] : here(value);
+  }
+  const { containerPort: port } = ports.find((one) => one.name === readinessProbe.httpGet.port);
+  const ca = (await secretData(kube, 'bootdrop-ca'))['tls.crt'];
+  const probe = async () => {
+    const request = get({ host: 'localhost', family: 4, port, path: readinessProbe.httpGet.path, ca, agent: false });
+    const [answer] = await once(request, 'response');
+    return answer.resume().statusCode === 200;
+  };
+
+  let child, closed;
+  const pod = {
+    dir,
+    env,
+    port,
+    ca,
+    token: status.token,
+    log: '',
+    async start(more = []) {
+      const command = [
+        'env',
+        '-u',
+        'NODE_OPTIONS',
+        process.execPath,
+        resolve('dist/cli/main.js'),
+        ...args.map(here),
+        ...more,
+      ];
+      child = spawn('unshare', ['--mount', 'sh', '-c', IN_POD, join(dir, 'k8s'), ...command], {
+        env: { ...process.env, ...env },
+      });
+      closed = once(child, 'close');
+      for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (pod.log += chunk));
+      const isReady = () => (child.exitCode === null ? probe().catch(() => false) : Promise.reject(new Error(pod.log)));
+      await eventually(`${name} to be ready`, isReady, 120_000);
+    },
+    /** Gives its exit status. */
+    stop: async (signal = 'SIGKILL') => (child.kill(signal), (await closed)[0]),
+  };
+  t.teardown(async () => {
+    await pod.stop();
+    if (!t.passing()) t.comment(pod.log.slice(-6000));
+  });
+  await pod.start();
+  return pod;
+}
+
+/** A load balancer that ends plain HTTP in front of the service's TLS, for nodes and for the test. */
+async function startFront(t, port, ca) {
+  const server = createServer((outside) => {
+    const inside = connect({ host: '127.0.0.1', servername: 'localhost', port, ca: ca() });
+    inside.on('error', () => outside.destroy());
+    outside
+      .on('error', () => inside.destroy())
+      .pipe(inside)
+      .pipe(outside);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => void server.close());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+export async function installChart(t, kube) {
+  const [port, webhookPort] = [await freePort(), await freePort()];
+  const url = await startFront(t, port, () => release.service.ca);
+  const values = {
+    listenHost: '127.0.0.1',
+    service: { port, publicUrl: url, settings: { logLevel: 'debug' } },
+    adapter: { port: webhookPort, service: { port: webhookPort }, resyncSeconds: 1, logLevel: 'debug' },
+  };
+  const file = join(scratch(t), 'values.json');
+  writeFileSync(file, JSON.stringify(values));
+  const install = [
+    'install',
+    'bootdrop',
+    'charts/bootdrop',
+    '--namespace',
+    NAMESPACE,
+    '--create-namespace',
+    '--values',
+    file,
+  ];
+  await promisify(execFile)('helm', [...install, '--kubeconfig', kube.kubeconfig]);
+  // The API server then dials this machine for the Service that the webhooks name.
+  await kube.call('DELETE', `${CORE}/services/bootdrop-adapter`);
+  const spec = { type: 'ExternalName', externalName: 'localhost' };
+  await kube.call('POST', `${CORE}/services`, { metadata: { name: 'bootdrop-adapter' }, spec });
+
+  const release = { url, service: undefined, adapter: undefined, client: undefined };
+  [release.service, release.adapter] = await Promise.all(
+    ['bootdrop', 'bootdrop-adapter'].map((name) => makePod(t, kube, name)),
+  );
+  release.client = new Client({ url, token: release.service.env.BOOTDROP_TOKEN });
+  return release;
+}
