@@ -1,0 +1,160 @@
+# An Ubuntu cluster on AWS. Its cloud-init payloads wait in Secrets Manager.
+# docs/helm.md has the variables and the IAM roles. The namespace must opt in first:
+#
+#   kubectl label namespace NAMESPACE bootdrop/enabled=true
+#   clusterctl generate cluster NAME -n NAMESPACE --from aws-ubuntu.yaml --kubernetes-version VERSION \
+#     --control-plane-machine-count 3 --worker-machine-count 2 | kubectl apply -f -
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ${CLUSTER_NAME}-bootdrop
+  labels:
+    clusterctl.cluster.x-k8s.io/move: ''
+data:
+  cluster.yaml: |
+    provider: aws
+    aws:
+      region: ${AWS_REGION}
+    # Profiles of this cluster alone: the AWS provider's default ones are shared by all clusters of an account.
+    roles:
+      control-plane:
+        identities: ['${AWS_CONTROL_PLANE_PROFILE}']
+      node:
+        identities: ['${AWS_NODE_PROFILE}']
+    # Nodes need no route to the service.
+    node:
+      reports: receipts
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata:
+  name: ${CLUSTER_NAME}
+  labels:
+    bootdrop/enabled: 'true'
+  annotations:
+    bootdrop/config: ${CLUSTER_NAME}-bootdrop
+spec:
+  clusterNetwork:
+    pods:
+      cidrBlocks: [192.168.0.0/16]
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: AWSCluster
+    name: ${CLUSTER_NAME}
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: KubeadmControlPlane
+    name: ${CLUSTER_NAME}-control-plane
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: AWSCluster
+metadata:
+  name: ${CLUSTER_NAME}
+spec:
+  region: ${AWS_REGION}
+  sshKeyName: ''
+  controlPlaneLoadBalancer:
+    loadBalancerType: nlb
+    healthCheckProtocol: HTTPS
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT}
+  version: ${KUBERNETES_VERSION}
+  # A new machine comes before an old one goes, which matters if bootdrop runs in this cluster.
+  rollout:
+    strategy:
+      type: RollingUpdate
+      rollingUpdate: { maxSurge: 1 }
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: AWSMachineTemplate
+        name: ${CLUSTER_NAME}-control-plane
+  kubeadmConfigSpec:
+    clusterConfiguration:
+      controllerManager:
+        extraArgs: [{ name: cloud-provider, value: external }]
+    initConfiguration:
+      nodeRegistration:
+        name: '{{ ds.meta_data.local_hostname }}'
+        kubeletExtraArgs: [{ name: cloud-provider, value: external }]
+    joinConfiguration:
+      nodeRegistration:
+        name: '{{ ds.meta_data.local_hostname }}'
+        kubeletExtraArgs: [{ name: cloud-provider, value: external }]
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: AWSMachineTemplate
+metadata:
+  name: ${CLUSTER_NAME}-control-plane
+spec:
+  template:
+    spec:
+      instanceType: t3.large
+      imageLookupBaseOS: ubuntu-24.04
+      iamInstanceProfile: ${AWS_CONTROL_PLANE_PROFILE}
+      sshKeyName: ''
+      # User-data is only a pointer, which the AWS provider must not wrap in one of its own.
+      cloudInit: { insecureSkipSecretsManager: true }
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  clusterName: ${CLUSTER_NAME}
+  replicas: ${WORKER_MACHINE_COUNT}
+  rollout:
+    strategy:
+      type: RollingUpdate
+      rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
+  template:
+    metadata:
+      labels:
+        cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME}-workers
+    spec:
+      clusterName: ${CLUSTER_NAME}
+      version: ${KUBERNETES_VERSION}
+      bootstrap:
+        configRef:
+          apiGroup: bootstrap.cluster.x-k8s.io
+          kind: KubeadmConfigTemplate
+          name: ${CLUSTER_NAME}-workers
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: AWSMachineTemplate
+        name: ${CLUSTER_NAME}-workers
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: AWSMachineTemplate
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  template:
+    spec:
+      instanceType: t3.large
+      imageLookupBaseOS: ubuntu-24.04
+      iamInstanceProfile: ${AWS_NODE_PROFILE}
+      sshKeyName: ''
+      # User-data is only a pointer, which the AWS provider must not wrap in one of its own.
+      cloudInit: { insecureSkipSecretsManager: true }
+---
+apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+kind: KubeadmConfigTemplate
+metadata:
+  name: ${CLUSTER_NAME}-workers
+spec:
+  template:
+    spec:
+      joinConfiguration:
+        nodeRegistration:
+          name: '{{ ds.meta_data.local_hostname }}'
+          kubeletExtraArgs: [{ name: cloud-provider, value: external }]
