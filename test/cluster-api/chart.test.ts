@@ -176,7 +176,8 @@ await t.test("the adapter's options reach its flags, its Service and the webhook
 
 await t.test('an uninstall leaves the ledger and what opens it, and the key cannot be overwritten', async (t) => {
   const kept = plain.objects.filter(({ metadata }) => metadata.annotations?.['helm.sh/resource-policy'] === 'keep');
-  t.same(kept.map(({ kind, metadata }) => `${kind}/${metadata.name}`).toSorted(), [
+  const names: string[] = kept.map(({ kind, metadata }) => `${kind}/${metadata.name}`);
+  t.same(names.toSorted(), [
     'PersistentVolumeClaim/bootdrop',
     'Secret/bootdrop-ca',
     'Secret/bootdrop-key',
