@@ -91,7 +91,7 @@ export const Cluster = z
   .object({
     name: z.string(),
     ...fields,
-    state: z.enum(['ready', 'removing']),
+    state: z.enum(['ready', 'removing', 'exported']),
     manager: z.string().optional().describe('The controller that has claimed it.'),
     location: z.record(z.string(), z.unknown()).describe('Where envelopes wait.'),
     readers: z.record(z.string(), z.array(z.string())).describe("Each role's identities, resolved."),

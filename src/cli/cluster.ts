@@ -6,6 +6,7 @@ import { since } from './durations.js';
 import { readUserText, tell, withProgress } from './io.js';
 import { type Columns, showAll, showOne } from './output.js';
 import { group, remote, type RemoteFlags } from './remote.js';
+import { transferCommands } from './transfer.js';
 
 const COLUMNS: Columns<Cluster> = {
   CLUSTER: ({ name }) => name,
@@ -31,7 +32,7 @@ function readSpec(file: string): ClusterSpec {
 }
 
 export function clusterCommand(): Command {
-  return group('cluster', 'register, show and remove clusters', [
+  return group('cluster', 'register, show, move and remove clusters', [
     remote(
       'apply <name> <file>',
       'register or change a cluster from YAML or JSON (- is standard input)',
@@ -56,7 +57,11 @@ export function clusterCommand(): Command {
     ),
     remote('delete <name>', "cancel a cluster's deliveries, and remove its storage").action(
       async (name: string, flags: RemoteFlags) => {
-        const left = await withProgress(`removing ${name}`, connect(flags.url).deleteCluster(name));
+        const client = connect(flags.url);
+        const left = await withProgress(`removing ${name}`, client.deleteCluster(name));
+        const tombstone = left ? undefined : await client.getCluster(name).catch(() => undefined);
+        if (tombstone?.state === 'exported')
+          return tell(`${name} is exported, so nothing was removed. Delete it at the target.`);
         if (left) present(left, flags);
         tell(
           left
@@ -65,5 +70,6 @@ export function clusterCommand(): Command {
         );
       },
     ),
+    ...transferCommands(),
   ]);
 }

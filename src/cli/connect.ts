@@ -10,7 +10,7 @@ export function urlOption(): Option {
 }
 
 /** A client for the service at `url`. The token in the data folder is used only for a service on this machine. */
-export function connect(url: string): Client {
+export function connect(url: string, given = process.env.BOOTDROP_TOKEN): Client {
   if (!URL.canParse(url) || !/^https?:\/\/[^@]+$/.test(url)) {
     throw new BootdropError(
       'invalid_config',
@@ -19,7 +19,7 @@ export function connect(url: string): Client {
   }
   const file = tokenPath(process.env.BOOTDROP_DATA_DIR || '.bootdrop');
   const isHere = /^(?:127\.[\d.]+|\[::1\]|localhost)$/.test(new URL(url).hostname);
-  const token = process.env.BOOTDROP_TOKEN || (isHere && existsSync(file) ? readUserText(file) : undefined);
+  const token = given || (isHere && existsSync(file) ? readUserText(file) : undefined);
   if (!token)
     throw new BootdropError('invalid_config', "There is no token. Set BOOTDROP_TOKEN to the service's token.");
   return new Client({ url, token: token.trim(), retries: 2 });

@@ -4,10 +4,12 @@ import type { Cluster, ClusterSpec, Diagnosis } from '../api/clusters.js';
 import type { Page } from '../api/common.js';
 import type { Delivery, Plan, Submission, Submitted } from '../api/machines.js';
 import type { Pool, PoolPlan, PoolSubmission, SubmittedPool } from '../api/pools.js';
+import type { AbandonRequest, Declined, Export, Import, Recipient } from '../api/transfers.js';
 import { type Call, ClientError, type ClientOptions, send } from './transport.js';
 
 export { ClientError, type ClientOptions } from './transport.js';
 export type { AuditRecord, CreatedToken, Keys, SweepReport, Token, TokenRequest };
+export type { Export, Import, Recipient };
 export type { Cluster, ClusterSpec, Delivery, Diagnosis, Plan, Pool, PoolPlan, Submitted, SubmittedPool };
 
 /** Names a machine. With `id`, which any `Delivery` has, a call acts only on that delivery and not on a later one. */
@@ -137,6 +139,40 @@ export class Client {
   /** Writes and erases a probe in each of the cluster's backends, and checks each role's access. */
   diagnose(name: string): Promise<Diagnosis> {
     return this.#json({ method: 'POST', path: `${clusterPath(name)}/doctor` });
+  }
+
+  /** At the target: the public key that `exportCluster` needs. */
+  recipient(): Promise<Recipient> {
+    return this.#json({ method: 'GET', path: '/v1/recipient' });
+  }
+
+  /** At the source: closes the cluster, and gives its `bundle` unless the export is already finished. */
+  exportCluster(name: string, recipient: string): Promise<Export> {
+    return this.#json({ method: 'POST', path: `${clusterPath(name)}/export`, body: { recipient } });
+  }
+
+  getExport(name: string): Promise<Export> {
+    return this.#json({ method: 'GET', path: `${clusterPath(name)}/export` });
+  }
+
+  /** At the target. Give the answer's `confirmation` to `finishExport`. */
+  importCluster(name: string, bundle: string): Promise<Import> {
+    return this.#json({ method: 'POST', path: `${clusterPath(name)}/import`, body: { bundle } });
+  }
+
+  /** At the source: erases its copies, and leaves the tombstone. */
+  finishExport(name: string, confirmation: string): Promise<Export> {
+    return this.#json({ method: 'POST', path: `${clusterPath(name)}/export/finish`, body: { confirmation } });
+  }
+
+  /** At the target: refuses an export for good. Give the answer's `refusal` to `abandonExport`. */
+  declineImport(name: string, id: string): Promise<Declined> {
+    return this.#json({ method: 'POST', path: `${clusterPath(name)}/import/decline`, body: { id } });
+  }
+
+  /** At the source: takes back a cluster that was never imported. */
+  abandonExport(name: string, request: AbandonRequest): Promise<void> {
+    return this.#json({ method: 'POST', path: `${clusterPath(name)}/export/abandon`, body: request });
   }
 
   /** Makes a pool, or refreshes its payload. The pointer changes only with `revision`. */

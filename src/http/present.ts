@@ -71,7 +71,8 @@ export function presentPool(record: PoolRecord): Pool {
 
 export function presentCluster(cluster: Cluster): clusters.Cluster {
   const { name, spec, state, manager, warnings } = cluster;
-  const { location, readers } = cluster.site;
+  const { readers } = cluster.site;
+  const { origin: _origin, ...location } = cluster.site.location;
   const times = { createdAt: time(cluster.createdAt), updatedAt: time(cluster.updatedAt) };
   return { name, ...spec, state, manager, location, readers, warnings, ...times };
 }

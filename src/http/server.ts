@@ -21,6 +21,7 @@ import { healthRoutes } from './routes/health.js';
 import { machineRoutes, submitRoute } from './routes/machines.js';
 import { nodeRoutes } from './routes/nodes.js';
 import { poolRoutes, submitPoolRoute } from './routes/pools.js';
+import { exportRoutes, importRoutes } from './routes/transfers.js';
 import type { Router } from './routing.js';
 
 export interface ServerOptions {
@@ -116,7 +117,8 @@ export async function createServer(
   if (audience !== 'callers') mount((router) => nodeRoutes(router, context));
   if (audience === 'nodes') return app;
   const [guard, budgets] = [callerGuard(context, adminToken), createBudgets()];
-  for (const routes of [clusterRoutes, submitRoute, machineRoutes, submitPoolRoute, poolRoutes, adminRoutes]) {
+  const everyday = [clusterRoutes, submitRoute, machineRoutes, submitPoolRoute, poolRoutes];
+  for (const routes of [...everyday, adminRoutes, exportRoutes, importRoutes]) {
     mount((router) => routes(router, budgets), guard);
   }
   return app;

@@ -1,4 +1,4 @@
-import { createHmac } from 'node:crypto';
+import { createHash, createHmac } from 'node:crypto';
 import type { Encrypted } from '../model/delivery.js';
 import { BootdropError } from '../model/errors.js';
 import type { MasterKey } from './master-key.js';
@@ -7,7 +7,15 @@ import type { MasterKey } from './master-key.js';
 export const BOUND_TO = {
   root: 'root',
   poolKeys: (deliveryId: string): string => `${deliveryId} keys`,
+  secret: (name: string): string => `secret ${name}`,
 };
+
+export function fingerprintWith(secret: Buffer, labels: unknown, bytes: Buffer): string {
+  return createHmac('sha256', secret)
+    .update(`${JSON.stringify(labels)}\n`)
+    .update(bytes)
+    .digest('hex');
+}
 
 /** The master keys that this process holds. The first is the one that it would like to be in use. */
 export class Keyring {
@@ -15,6 +23,7 @@ export class Keyring {
   activeId: string;
   readonly #keys: MasterKey[];
   readonly #hashing: Buffer;
+  readonly #hashingId: string;
 
   /** @param root The ledger's hashing secret, under its active key. Hashes outlive a rotation, since the secret does. */
   constructor(
@@ -25,6 +34,12 @@ export class Keyring {
     this.#keys = keys;
     this.activeId = root.keyId;
     this.#hashing = this.decrypt(root, BOUND_TO.root);
+    this.#hashingId = createHash('sha256').update(this.#hashing).digest('hex').slice(0, 16);
+  }
+
+  /** For a bundle, so that its target can tell a repeat too. */
+  get hashing(): { id: string; secret: Buffer } {
+    return { id: this.#hashingId, secret: this.#hashing };
   }
 
   get ids(): string[] {
@@ -50,9 +65,6 @@ export class Keyring {
 
   /** A keyed hash, so that a copy of the ledger cannot confirm a guess at a payload. */
   fingerprint(labels: unknown, bytes: Buffer): string {
-    return createHmac('sha256', this.#hashing)
-      .update(`${JSON.stringify(labels)}\n`)
-      .update(bytes)
-      .digest('hex');
+    return fingerprintWith(this.#hashing, labels, bytes);
   }
 }

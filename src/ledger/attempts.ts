@@ -3,7 +3,7 @@ import type { Delivery, DeliveryRecord, Encrypted, Slot, StoredPart } from '../m
 import { LEASE_MS } from '../model/runtime.js';
 import { type Database, REAPER_TOPIC, type Tx } from './database.js';
 import type { Db } from './engine.js';
-import { findCluster, findDelivery, findLatest, inSlot, readRecord, toDelivery } from './rows.js';
+import { findCluster, findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery } from './rows.js';
 import type { DeliveryRow, ObjectRow } from './schema.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, promote, refreshStorage } from './transitions.js';
 
@@ -123,7 +123,12 @@ export class Attempts {
 
   /** Ties one more `Idempotency-Key` to a delivery. */
   async addKey(id: string, key: string, fingerprint: string): Promise<void> {
-    await this.database.write(async ({ db }) => (await findDelivery(db, id)) && addKey(db, id, key, fingerprint));
+    await this.database.write(async ({ db }) => {
+      const row = await findDelivery(db, id);
+      if (!row) return;
+      await refuseExported(db, row.cluster);
+      await addKey(db, id, key, fingerprint);
+    });
   }
 
   /**

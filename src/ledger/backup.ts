@@ -5,6 +5,7 @@ import { BootdropError } from '../model/errors.js';
 import { audit } from './audit.js';
 import type { Db, Engine } from './engine.js';
 import { migrateTo, SCHEMA_VERSION } from './migrate.js';
+import { RECIPIENT_SECRET } from './secrets.js';
 
 type Row = Record<string, unknown>;
 type AnyTables = Kysely<Record<string, Row>>;
@@ -18,6 +19,10 @@ const TABLES: Record<string, string[]> = {
   idempotency_keys: ['delivery_id', 'key'],
   events: ['seq'],
   objects: ['name'],
+  exports: ['cluster'],
+  imports: ['id'],
+  moved_tokens: ['hash'],
+  secrets: ['name'],
   tokens: ['hash'],
   audit: ['seq'],
 };
@@ -69,11 +74,14 @@ export function backUp(engine: Engine, write: (lines: string) => Promise<void>):
 /** What was waiting may since have been renewed, refreshed or erased, so none of it is trusted until it is checked. */
 async function distrust(db: Db, now: number): Promise<void> {
   await db.deleteFrom('local_envelopes').execute();
+  // The ledger may have forgotten an import, so no bundle from before may open.
+  await db.deleteFrom('secrets').where('name', '=', RECIPIENT_SECRET).execute();
   // What was being stored may since have been handed out, with a pointer that this ledger never had. Forgetting it leaves its
   // objects to the sweep, which gives them their time; taking it for a dead writer's would erase them at once.
   await db.deleteFrom('deliveries').where('state', '=', 'waiting').where('storage', '=', 'storing').execute();
   const waiting = db.updateTable('deliveries').where('state', '=', 'waiting').where('storage', '=', 'stored');
-  await waiting.set({ unverified: 1 }).execute();
+  // Checking can write tags, and an exported cluster's objects may be the target's.
+  await waiting.set({ unverified: 1 }).where('paused_expiry', 'is', null).execute();
   await waiting.set({ fingerprint: '' }).where('kind', '=', 'pool').execute();
   await audit({ db, now, actor: SERVICE_ACTOR, announce() {} }, 'restored', {});
 }

@@ -3,15 +3,17 @@ import { backoffMs } from '../model/runtime.js';
 import { audit } from './audit.js';
 import { clusterTopic, type Database, REAPER_TOPIC, type Tx } from './database.js';
 import type { Db } from './engine.js';
-import { findCluster, toCluster } from './rows.js';
+import { findCluster, isExported, refuseExported, toCluster } from './rows.js';
 import { release } from './transitions.js';
 
-/** A site that no cluster uses any more, and whose objects are all erased. */
-export interface RetiredSite {
+export interface ClusterSite {
   cluster: string;
   id: string;
   location: Location;
 }
+
+/** A site that no cluster uses any more, and whose objects are all erased. */
+export type RetiredSite = ClusterSite;
 
 const FIRST_RETRY_MS = 1000;
 const MAX_RETRY_MS = 5 * 60_000;
@@ -39,6 +41,49 @@ async function hasObjects(db: Db, cluster: string, siteId?: string): Promise<boo
   return (await query.limit(1).executeTakeFirst()) !== undefined;
 }
 
+export async function commitCluster(
+  tx: Tx,
+  name: string,
+  { spec, site }: ClusterSetup,
+  warnings: string[],
+): Promise<Cluster> {
+  const { db, now } = tx;
+  await refuseExported(db, name);
+  const current = await findCluster(db, name);
+  const row = {
+    name,
+    state: 'ready' as const,
+    // From the clock, so that a cluster which is removed and made again does not repeat a version.
+    version: Math.max(now, (current?.version ?? 0) + 1),
+    spec: JSON.stringify(spec),
+    site: JSON.stringify(site),
+    pending: null,
+    manager: current?.manager ?? null,
+    warnings: JSON.stringify(warnings),
+    created_at: current?.createdAt ?? now,
+    updated_at: now,
+  };
+  await db
+    .insertInto('clusters')
+    .values(row)
+    .onConflict((conflict) => conflict.column('name').doUpdateSet(row))
+    .execute();
+  await retireSites(tx, name);
+  const inUse = { location: JSON.stringify(site.location), due_at: null, failures: 0, reason: null };
+  await db
+    .insertInto('sites')
+    .values({ cluster: name, id: site.id, ...inUse })
+    .onConflict((conflict) => conflict.columns(['cluster', 'id']).doUpdateSet(inUse))
+    .execute();
+  await audit(
+    tx,
+    current ? 'cluster-changed' : 'cluster-registered',
+    { cluster: name },
+    { location: site.location, readers: site.readers },
+  );
+  return toCluster(row);
+}
+
 /** Clusters, and the sites that were provisioned for them. Callers hold the cluster's lock for every change. */
 export class Clusters {
   constructor(private readonly database: Database) {}
@@ -54,11 +99,26 @@ export class Clusters {
     return rows.map(toCluster);
   }
 
-  async withReceipts(): Promise<Cluster[]> {
-    const rows = await this.database.read((db) =>
-      db.selectFrom('clusters').selectAll().where('spec', 'like', '%receipts%').execute(),
-    );
-    return rows.map(toCluster).filter(({ spec }) => usesReceipts(spec));
+  /** Throws `cluster_exported` if it is. */
+  refuseExported(name: string): Promise<void> {
+    return this.database.read((db) => refuseExported(db, name));
+  }
+
+  /** The sites where nodes may leave receipts: a cluster's own, and one that an import retired while it was in use. */
+  withReceipts(): Promise<ClusterSite[]> {
+    return this.database.read(async (db) => {
+      const rows = await db.selectFrom('clusters').selectAll().where('spec', 'like', '%receipts%').execute();
+      const clusters = rows.map(toCluster).filter(({ spec, state }) => usesReceipts(spec) && state !== 'exported');
+      if (clusters.length === 0) return [];
+      const found = clusters.map(({ name, site: { id, location } }) => ({ cluster: name, id, location }));
+      const retired = await db.selectFrom('sites').selectAll().where('due_at', 'is not', null).execute();
+      for (const { cluster, id, location } of retired) {
+        const isEarlier = clusters.some(({ name, site }) => name === cluster && site.id !== id);
+        if (isEarlier && (await hasObjects(db, cluster, id)))
+          found.push({ cluster, id, location: JSON.parse(location) as Location });
+      }
+      return found;
+    });
   }
 
   /**
@@ -105,43 +165,8 @@ export class Clusters {
   }
 
   /** Makes a provisioned change the cluster's settings, and retires its other sites. */
-  commit(name: string, { spec, site }: ClusterSetup, warnings: string[]): Promise<Cluster> {
-    return this.database.write(async (tx) => {
-      const { db, now } = tx;
-      const current = await findCluster(db, name);
-      const row = {
-        name,
-        state: 'ready' as const,
-        // From the clock, so that a cluster which is removed and made again does not repeat a version.
-        version: Math.max(now, (current?.version ?? 0) + 1),
-        spec: JSON.stringify(spec),
-        site: JSON.stringify(site),
-        pending: null,
-        manager: current?.manager ?? null,
-        warnings: JSON.stringify(warnings),
-        created_at: current?.createdAt ?? now,
-        updated_at: now,
-      };
-      await db
-        .insertInto('clusters')
-        .values(row)
-        .onConflict((conflict) => conflict.column('name').doUpdateSet(row))
-        .execute();
-      await retireSites(tx, name);
-      const inUse = { location: JSON.stringify(site.location), due_at: null, failures: 0, reason: null };
-      await db
-        .insertInto('sites')
-        .values({ cluster: name, id: site.id, ...inUse })
-        .onConflict((conflict) => conflict.columns(['cluster', 'id']).doUpdateSet(inUse))
-        .execute();
-      await audit(
-        tx,
-        current ? 'cluster-changed' : 'cluster-registered',
-        { cluster: name },
-        { location: site.location, readers: site.readers },
-      );
-      return toCluster(row);
-    });
+  commit(name: string, setup: ClusterSetup, warnings: string[]): Promise<Cluster> {
+    return this.database.write((tx) => commitCluster(tx, name, setup, warnings));
   }
 
   /** Changes the manager if it is `from`, and gives the cluster as it then is. This needs no lock. */
@@ -159,10 +184,11 @@ export class Clusters {
     });
   }
 
-  /** Cancels the cluster's deliveries, frees their names and retires its site. The reaper does the rest. */
+  /** Cancels the cluster's deliveries, frees their names and retires its site. The reaper does the rest. A tombstone stays as it is. */
   remove(name: string): Promise<void> {
     return this.database.write(async (tx) => {
       const { db, now } = tx;
+      if (await isExported(db, name)) return;
       await db.updateTable('clusters').set({ state: 'removing', updated_at: now }).where('name', '=', name).execute();
       await audit(tx, 'cluster-deleted', { cluster: name });
       const held = db
@@ -190,8 +216,9 @@ export class Clusters {
       if (cluster) query = query.where('cluster', '=', cluster);
       const free: RetiredSite[] = [];
       for (const site of await query.execute()) {
-        const removing = (await findCluster(db, site.cluster))?.state === 'removing';
-        if (await hasObjects(db, site.cluster, removing ? undefined : site.id)) continue;
+        const state = (await findCluster(db, site.cluster))?.state;
+        if (state === 'exported') continue;
+        if (await hasObjects(db, site.cluster, state === 'removing' ? undefined : site.id)) continue;
         free.push({ cluster: site.cluster, id: site.id, location: JSON.parse(site.location) as Location });
       }
       return free;

@@ -2,7 +2,7 @@ import type { Delivery, DeliveryEvent, DeliveryRecord, Report, Slot, StoredPart 
 import { BootdropError } from '../model/errors.js';
 import type { Kind, State, StorageState } from '../model/terms.js';
 import type { Database, Tx } from './database.js';
-import { findDelivery, findLatest, inSlot, readRecord, toDelivery, toPart, toRecords } from './rows.js';
+import { findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery, toPart, toRecords } from './rows.js';
 import type { DeliveryRow } from './schema.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, release } from './transitions.js';
 
@@ -68,6 +68,7 @@ export class Deliveries {
   #update(id: string, work: (tx: Tx, row: DeliveryRow) => Promise<unknown>): Promise<DeliveryRecord> {
     return this.database.write(async (tx) => {
       const row = await findDelivery(tx.db, id);
+      if (row) await refuseExported(tx.db, row.cluster);
       if (row) await work(tx, await expireIfDue(tx, row));
       const record = await readRecord(tx.db, id);
       if (!record) throw new BootdropError('busy', 'The delivery was replaced during the request. Try again.');
@@ -113,6 +114,7 @@ export class Deliveries {
   /** Cancels what is waiting under a name, and frees the name. False if `id` is given and is another's. */
   release(slot: Slot, id?: string): Promise<boolean> {
     return this.database.write(async (tx) => {
+      await refuseExported(tx.db, slot.cluster);
       const latest = await findLatest(tx.db, slot);
       if (latest && id !== undefined && id !== latest.id) return false;
       const held = inSlot(tx.db, slot).where((eb) => eb('latest', '=', 1).or('state', '=', 'waiting'));

@@ -4,12 +4,16 @@ import type { Database } from './database.js';
 import type { Db } from './engine.js';
 
 /** Encrypts a ciphertext again, under another key. */
-export type Rewrap = (encrypted: Encrypted, what: 'root' | 'pointer' | 'keys' | 'envelope', id: string) => Encrypted;
+export type Rewrap = (
+  encrypted: Encrypted,
+  what: 'root' | 'pointer' | 'keys' | 'envelope' | 'secret',
+  id: string,
+) => Encrypted;
 
 export interface KeyUse {
   id: string;
   active: boolean;
-  /** Waiting deliveries and envelopes that need it. */
+  /** Waiting deliveries, envelopes and secrets that need it. */
   rows: number;
   /** Live replicas that hold it. */
   replicas: number;
@@ -118,7 +122,12 @@ export class Keys {
         const { keyId, bytes } = rewrap({ keyId: row.key_id, bytes: Buffer.from(row.bytes) }, 'envelope', row.name);
         await db.updateTable('local_envelopes').set({ key_id: keyId, bytes }).where('name', '=', row.name).execute();
       }
-      return deliveries.length + envelopes.length;
+      const secrets = await db.selectFrom('secrets').selectAll().where('key_id', 'in', oldIds).execute();
+      for (const row of secrets) {
+        const { keyId, bytes } = rewrap({ keyId: row.key_id, bytes: Buffer.from(row.bytes) }, 'secret', row.name);
+        await db.updateTable('secrets').set({ key_id: keyId, bytes }).where('name', '=', row.name).execute();
+      }
+      return deliveries.length + envelopes.length + secrets.length;
     });
   }
 
@@ -128,7 +137,7 @@ export class Keys {
       const activeId = (await readRoot(db))?.keyId;
       const held = (await liveKeyrings(db, this.database.clock.now())).flat();
       const counts = [];
-      for (const table of ['deliveries', 'local_envelopes'] as const) {
+      for (const table of ['deliveries', 'local_envelopes', 'secrets'] as const) {
         const query = db.selectFrom(table).select((eb) => ['key_id', eb.fn.countAll<number>().as('count')]);
         counts.push(...(await query.where('key_id', 'is not', null).groupBy('key_id').execute()));
       }

@@ -8,11 +8,14 @@ import { Deliveries } from './deliveries.js';
 import type { Engine } from './engine.js';
 import { Envelopes } from './envelopes.js';
 import { Erasures } from './erasures.js';
+import { Exports } from './exports.js';
+import { Imports } from './imports.js';
 import { Keys } from './keys.js';
 import { Locks } from './locks.js';
 import { migrate } from './migrate.js';
 import { Pools } from './pools.js';
 import { Recovery } from './recovery.js';
+import { Secrets } from './secrets.js';
 import { Tokens } from './tokens.js';
 
 /** The queries on a database, by subject. */
@@ -23,10 +26,13 @@ export class Ledger {
   readonly deliveries: Deliveries;
   readonly envelopes: Envelopes;
   readonly erasures: Erasures;
+  readonly exports: Exports;
+  readonly imports: Imports;
   readonly keys: Keys;
   readonly locks: Locks;
   readonly pools: Pools;
   readonly recovery: Recovery;
+  readonly secrets: Secrets;
   readonly tokens: Tokens;
 
   constructor(readonly database: Database) {
@@ -36,10 +42,13 @@ export class Ledger {
     this.deliveries = new Deliveries(database);
     this.envelopes = new Envelopes(database);
     this.erasures = new Erasures(database);
+    this.exports = new Exports(database);
+    this.imports = new Imports(database);
     this.keys = new Keys(database);
     this.locks = new Locks(database);
     this.pools = new Pools(database);
     this.recovery = new Recovery(database);
+    this.secrets = new Secrets(database);
     this.tokens = new Tokens(database);
   }
 

@@ -1,7 +1,7 @@
 import type { Delivery, DeliveryRecord, Slot, StoredPart } from '../model/delivery.js';
 import { UNANSWERED_WRITE_MS } from './attempts.js';
 import { type Database, REAPER_TOPIC } from './database.js';
-import { findDelivery, inSlot, toPart, toRecords } from './rows.js';
+import { findDelivery, inSlot, refuseExported, toPart, toRecords } from './rows.js';
 import { addBoundedEvent, change, expireIfDue, promote, refreshStorage } from './transitions.js';
 
 /** More than all the tries of one write take. */
@@ -37,6 +37,7 @@ export class Pools {
     return this.database.write(async (tx) => {
       const { db, now } = tx;
       const found = await findDelivery(db, id);
+      if (found) await refuseExported(db, found.cluster);
       const row = found && (await expireIfDue(tx, found));
       const object = await db
         .selectFrom('objects')
@@ -93,6 +94,7 @@ export class Pools {
   async revive(id: string, graceMs: number): Promise<void> {
     await this.database.write(async (tx) => {
       const found = await findDelivery(tx.db, id);
+      if (found) await refuseExported(tx.db, found.cluster);
       const row = found && (await expireIfDue(tx, found));
       if (row?.state === 'waiting') await promote(tx, row, graceMs);
     });

@@ -9,6 +9,7 @@ import type {
   Slot,
   StoredPart,
 } from '../model/delivery.js';
+import { clusterExported } from '../model/errors.js';
 import type { Db } from './engine.js';
 import type { ClusterRow, DeliveryRow, ObjectRow, Tables } from './schema.js';
 
@@ -107,4 +108,13 @@ export function toCluster(row: ClusterRow): Cluster {
 export async function findCluster(db: Db, name: string): Promise<Cluster | undefined> {
   const row = await db.selectFrom('clusters').selectAll().where('name', '=', name).executeTakeFirst();
   return row && toCluster(row);
+}
+
+export async function isExported(db: Db, cluster: string): Promise<boolean> {
+  return (await db.selectFrom('exports').select('id').where('cluster', '=', cluster).executeTakeFirst()) !== undefined;
+}
+
+/** For the transaction that makes a change, so that none is made after the bundle. */
+export async function refuseExported(db: Db, cluster: string): Promise<void> {
+  if (await isExported(db, cluster)) throw clusterExported(cluster);
 }

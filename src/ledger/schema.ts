@@ -36,6 +36,8 @@ export interface DeliveryRow {
   refreshed_at: number | null;
   created_at: number;
   expires_at: number;
+  /** While its cluster is exported: the real expiry. `expires_at` is then when no target can still need it. */
+  paused_expiry: number | null;
   ended_at: number | null;
   erased_at: number | null;
   deleted_at: number | null;
@@ -62,7 +64,7 @@ export interface ObjectRow {
 
 export interface ClusterRow {
   name: string;
-  state: 'ready' | 'removing';
+  state: 'ready' | 'removing' | 'exported';
   version: number;
   spec: Json;
   site: Json;
@@ -112,5 +114,18 @@ export interface Tables {
     delivery_id: string | null;
     details: Json;
   };
+  /** One row for each cluster whose state is `exported`. */
+  exports: {
+    cluster: string;
+    id: string;
+    recipient: string;
+    confirmation: string;
+    created_at: number;
+    finished_at: number | null;
+  };
+  /** The exports that have led a cluster here, and with no `source` those that were declined. */
+  imports: { id: string; cluster: string; source: string | null; created_at: number };
+  moved_tokens: { hash: string; cluster: string };
+  secrets: { name: string; key_id: string; bytes: Uint8Array };
   local_envelopes: { name: string; key_id: string; bytes: Uint8Array; expires_at: number | null };
 }

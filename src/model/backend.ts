@@ -146,7 +146,7 @@ export interface ProviderOptions {
 
 /** One cloud, or the service itself. Every method is safe to repeat, and throws a `BackendError`. */
 export interface Provider {
-  /** Works out the site for a cluster. It changes nothing, so that the ledger can record the site first. */
+  /** Works out the site for a cluster. It changes nothing, so that the ledger can record the site first. Names follow `current`'s origin. */
   resolve(name: string, spec: ClusterSpec, current?: Cluster): Promise<{ site: Site; warnings: string[] }>;
   /** Makes the site ready for envelopes, and takes back what `current` granted there and `setup` does not. */
   provision(name: string, setup: ClusterSetup, current?: Cluster): Promise<void>;
@@ -155,6 +155,8 @@ export interface Provider {
   /** Checks the site and each role's access, changing nothing. What it cannot check is `skipped`, not thrown. */
   diagnose(cluster: Cluster): Promise<Check[]>;
   open(backend: BackendName, location: Location): Backend;
+  /** Whether a location from a bundle has only addresses that `resolve` found. For a provider whose callers cannot choose them. */
+  vouchesFor?(resolved: Location, imported: Location): boolean;
   /** Nothing, unless the location is that of a cluster with receipts. `resolve` refuses those without an object store. */
   mailbox(cluster: string, location: Location): Mailbox | undefined;
 }

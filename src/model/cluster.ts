@@ -29,9 +29,11 @@ export interface ClusterSpec {
   node?: NodeSettings;
 }
 
-/** All that is needed to reach a backend again. Only its own provider reads more than `provider`. */
+/** All that is needed to reach a backend again. Only its own provider reads more than these two fields. */
 export interface Location {
   provider: ProviderName;
+  /** For an imported cluster: the installation whose id the site's names and ownership marks are drawn from. */
+  origin?: string;
   /** Plain JSON, and no secret: the API shows it. */
   [field: string]: unknown;
 }
@@ -56,7 +58,8 @@ export interface ClusterSetup {
 
 export interface Cluster extends ClusterSetup {
   name: string;
-  state: 'ready' | 'removing';
+  /** An `exported` cluster is a tombstone: another installation has it, or is about to. */
+  state: 'ready' | 'removing' | 'exported';
   /** Rises with each change. */
   version: number;
   /** A change that has been checked and is being provisioned. */

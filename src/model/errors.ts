@@ -30,6 +30,11 @@ export const ERROR_CODES = [
   'cluster_removing',
   'cluster_protected',
   'cluster_managed',
+  'cluster_exported',
+  'export_not_found',
+  'transfer_conflict',
+  'invalid_bundle',
+  'wrong_recipient',
   'bucket_taken',
   'envelope_gone',
   'id_mismatch',
@@ -64,6 +69,13 @@ export class BootdropError extends Error {
   ) {
     super(message);
   }
+}
+
+export function clusterExported(name: string): BootdropError {
+  return new BootdropError(
+    'cluster_exported',
+    `Cluster ${name} has been exported to another installation. Send this there or, if it never arrived, run: bootdrop cluster abandon-export ${name}`,
+  );
 }
 
 /** A call to a backend or provider failed. */

@@ -29,6 +29,13 @@ export function flatRolePrefix(cluster: string, role: string): string {
   return `${FLAT_NAME_ROOT}${hash(`${cluster}/${role}`)}-`;
 }
 
+/** Whether a name is of one of a cluster's envelopes. A flat one is known only by its role. */
+export function isOfCluster(name: string, cluster: string, roles: string[]): boolean {
+  return (
+    name.startsWith(clusterPrefix(cluster)) || roles.some((role) => name.startsWith(flatRolePrefix(cluster, role)))
+  );
+}
+
 /** Where a cluster's nodes leave receipts in its object store. It is short, since it is in the pointer. */
 export function receiptPrefix(cluster: string): string {
   return `bootdrop-receipts/${hash(cluster).slice(0, 16)}/`;

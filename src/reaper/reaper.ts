@@ -1,7 +1,6 @@
-import type { RetiredSite } from '../ledger/clusters.js';
+import type { ClusterSite, RetiredSite } from '../ledger/clusters.js';
 import { clusterTopic, REAPER_TOPIC } from '../ledger/database.js';
 import type { Erasure, ErasureResult } from '../ledger/erasures.js';
-import type { Cluster } from '../model/cluster.js';
 import { describeError, explainError } from '../model/errors.js';
 import type { ReaperParts } from './parts.js';
 import { collectReceipts } from './receipts.js';
@@ -25,7 +24,7 @@ export class Reaper {
   readonly #deletes = new Map<string, Erasure>();
   /** Background jobs under way, by name. */
   readonly #jobs = new Set<string>();
-  /** When each cluster's receipts were last found to be all collected. */
+  /** When each site's receipts were last found to be all collected. */
   readonly #drainedAt = new Map<string, number>();
   readonly #tasks = new Set<Promise<void>>();
   #wake = (): void => {};
@@ -123,8 +122,8 @@ export class Reaper {
     this.#every('verify', VERIFY_EVERY_MS, () => verifyRestored(this.parts));
     this.#every('prune', PRUNE_EVERY_MS, () => this.#prune());
     this.#every('receipts', COLLECT_EVERY_MS, async () => {
-      for (const cluster of await ledger.clusters.withReceipts())
-        this.#once(`receipts ${cluster.name}`, () => this.#collect(cluster));
+      for (const site of await ledger.clusters.withReceipts())
+        this.#once(`receipts ${site.cluster} ${site.id}`, () => this.#collect(site));
     });
     return claimed > 0 ? 0 : Math.max(0, Math.min(TICK_MS, nextExpiry - clock.now()));
   }
@@ -168,20 +167,21 @@ export class Reaper {
     if (tookMs !== undefined) this.parts.metrics.erased(backend, tookMs / 1000);
   }
 
-  async #collect({ name, site: { location } }: Cluster): Promise<void> {
+  async #collect({ cluster: name, id, location }: ClusterSite): Promise<void> {
     const { ledger, providers, clock, log } = this.parts;
-    const isQuiet = clock.now() - (this.#drainedAt.get(name) ?? -Infinity) < COLLECT_WHEN_QUIET_MS;
+    const place = `${name} ${id}`;
+    const isQuiet = clock.now() - (this.#drainedAt.get(place) ?? -Infinity) < COLLECT_WHEN_QUIET_MS;
     if (isQuiet && !(await ledger.deliveries.anyWaiting(name))) return;
     const mailbox = (await providers.get(location.provider)).mailbox(name, location);
     if (!mailbox) return;
     // Replicas take turns, or each would record the same receipt.
-    await ledger.locks.ifFree(`receipts ${name}`, async () => {
+    await ledger.locks.ifFree(`receipts ${place}`, async () => {
       const found = await collectReceipts(ledger, name, mailbox).catch((error) => {
         log.warn({ cluster: name, error: describeError(error) }, 'receipts could not be collected');
         return 0;
       });
-      if (found === 0) this.#drainedAt.set(name, clock.now());
-      else this.#drainedAt.delete(name);
+      if (found === 0) this.#drainedAt.set(place, clock.now());
+      else this.#drainedAt.delete(place);
     });
   }
 

@@ -37,6 +37,8 @@ export async function collectReceipts(ledger: Ledger, cluster: string, mailbox: 
     try {
       const bytes = await mailbox.read(name);
       if (bytes) await apply(ledger, cluster, parse(bytes));
+      // After an export it is the target's to collect.
+      await ledger.clusters.refuseExported(cluster);
       await mailbox.remove(name);
     } catch (error) {
       failures.push(error);

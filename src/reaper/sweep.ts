@@ -1,6 +1,7 @@
 import type { Backend, ListedObject } from '../model/backend.js';
-import { LOCAL_SITE } from '../model/cluster.js';
+import { type Cluster, LOCAL_SITE } from '../model/cluster.js';
 import { BootdropError, explainError } from '../model/errors.js';
+import { isOfCluster } from '../model/object-names.js';
 import { retryTransient } from '../model/runtime.js';
 import type { Orphan, SweepReport, SweepRequest } from '../model/sweep.js';
 import type { BackendName } from '../model/terms.js';
@@ -15,17 +16,38 @@ async function erase({ ledger }: ReaperParts, backend: Backend, name: string): P
   return { result: 'retained', reason: result.reason };
 }
 
+const holds = ({ name, spec }: Cluster, object: ListedObject): boolean =>
+  isOfCluster(object.name, name, Object.keys(spec.roles ?? {}));
+
+/** Gives the test for objects that this installation tagged, or an earlier owner of one of its clusters. */
+async function ownership(
+  { ledger, installation }: ReaperParts,
+  clusters: Cluster[],
+): Promise<(object: ListedObject) => boolean> {
+  const inherited: [Cluster, string][] = [];
+  for (const cluster of clusters)
+    for (const owner of await ledger.imports.formerOwners(cluster.name)) inherited.push([cluster, owner]);
+  return (object) =>
+    object.installation === installation ||
+    inherited.some(([cluster, owner]) => owner === object.installation && holds(cluster, object));
+}
+
+/** Asked afresh for each orphan, since a cluster can leave during a sweep. */
+async function hasLeft({ ledger }: ReaperParts, object: ListedObject): Promise<boolean> {
+  return (await ledger.clusters.list()).some((cluster) => cluster.state === 'exported' && holds(cluster, object));
+}
+
 /** The row is written before the object, so one that is being stored is never unknown. */
 async function judge(
   parts: ReaperParts,
   request: SweepRequest,
   backend: Backend,
   object: ListedObject,
+  isShared: boolean,
 ): Promise<Finding | undefined> {
-  const { name, expiresAt, installation } = object;
-  if (installation !== parts.installation) return undefined;
+  const { name, expiresAt } = object;
   const belief = await parts.ledger.recovery.belief(name);
-  if (belief === 'tracked') return undefined;
+  if (belief === 'tracked' || (isShared && (await hasLeft(parts, object)))) return undefined;
   // A node may yet boot from an unknown object, so it gets the time that it was promised.
   if (belief === 'unknown' && expiresAt === undefined && !request.erase.includes(name)) return { result: 'no-expiry' };
   if (belief === 'unknown' && expiresAt !== undefined && expiresAt > parts.clock.now())
@@ -51,15 +73,17 @@ export async function listAll(parts: ReaperParts, backend: Backend): Promise<Lis
 export async function sweep(parts: ReaperParts, request: SweepRequest): Promise<SweepReport> {
   const { ledger, providers } = parts;
   const report: SweepReport = { orphans: [], errors: [] };
-  const clusters = [{ name: 'default', site: LOCAL_SITE }, ...(await ledger.clusters.list())];
+  const owned = (await ledger.clusters.list()).filter(({ state }) => state !== 'exported');
+  const isOurs = await ownership(parts, owned);
+  const clusters = [{ name: 'default', site: LOCAL_SITE }, ...owned];
   // Clusters can share a store, and a store of secrets serves a whole region.
   const [listed, seen] = [new Set<string>(), new Set<string>()];
   const visit = async (name: BackendName, backend: Backend): Promise<void> => {
     for (const object of await retryTransient(() => listAll(parts, backend))) {
       checkRunning(parts);
-      if (seen.has(object.name)) continue;
+      if (seen.has(object.name) || !isOurs(object)) continue;
       seen.add(object.name);
-      const finding = await judge(parts, request, backend, object);
+      const finding = await judge(parts, request, backend, object, name !== 'local');
       if (!finding) continue;
       report.orphans.push({ backend: name, name: object.name, expiresAt: object.expiresAt, ...finding });
       if (finding.result === 'erased') await ledger.audit.add('swept', {}, { backend: name, objects: [object.name] });

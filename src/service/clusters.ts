@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { clusterTopic } from '../ledger/database.js';
 import { type Cluster, type ClusterSpec, LOCAL_SITE, type Site } from '../model/cluster.js';
-import { BackendError, BootdropError } from '../model/errors.js';
+import { BackendError, BootdropError, clusterExported } from '../model/errors.js';
 import { DEFAULT_CLUSTER } from '../model/terms.js';
 import type { Context } from './context.js';
 
@@ -19,9 +19,18 @@ export async function requireCluster({ ledger }: Context, name: string): Promise
   );
 }
 
+export function withClusterLock<T>({ ledger }: Context, name: string, work: () => Promise<T>): Promise<T> {
+  return ledger.locks.hold(clusterTopic(name), LOCK_WAIT_MS, work);
+}
+
 /** A cluster, with whatever stands in the way of removing its storage among its warnings. */
 async function withObstacles({ ledger }: Context, cluster: Cluster): Promise<Cluster> {
-  return { ...cluster, warnings: [...cluster.warnings, ...(await ledger.clusters.obstacles(cluster.name))] };
+  const { name, state } = cluster;
+  const warnings = [...cluster.warnings, ...(await ledger.clusters.obstacles(name))];
+  if (state === 'exported' && (await ledger.exports.get(name))?.finishedAt === undefined) {
+    warnings.push('Its export is open, so its data is still here too. Finish the export, or abandon it.');
+  }
+  return { ...cluster, warnings };
 }
 
 export async function getCluster(context: Context, name: string): Promise<Cluster> {
@@ -60,16 +69,30 @@ export async function sharedIdentities(ledger: Context['ledger'], name: string, 
     });
 }
 
+/** An imported cluster keeps its origin, and so its bucket and grants. */
+export async function resolveSite(
+  { providers }: Context,
+  name: string,
+  spec: ClusterSpec,
+  current: Cluster | undefined,
+): Promise<{ site: Site; warnings: string[] }> {
+  const { site, warnings } = await (await providers.get(spec.provider)).resolve(name, spec, current);
+  const origin = current?.site.location.origin;
+  return { site: origin ? { ...site, location: { ...site.location, origin } } : site, warnings };
+}
+
 /** Provisions a cluster and then records it. Every PUT provisions, so a repeat also mends what has drifted. */
 export function registerCluster(
-  { ledger, providers, log }: Context,
+  context: Context,
   name: string,
   spec: ClusterSpec,
 ): Promise<{ created: boolean; cluster: Cluster }> {
-  return ledger.locks.hold(clusterTopic(name), LOCK_WAIT_MS, async () => {
+  const { ledger, providers, log } = context;
+  return withClusterLock(context, name, async () => {
     const current = await ledger.clusters.get(name);
+    if (current?.state === 'exported') throw clusterExported(name);
     const provider = await providers.get(spec.provider);
-    const { site, warnings } = await provider.resolve(name, spec, current);
+    const { site, warnings } = await resolveSite(context, name, spec, current);
     const cutOff = await ledger.clusters.begin(name, { spec, site });
     if (cutOff.length > 0) {
       throw new BootdropError(
@@ -132,7 +155,9 @@ export async function removeCluster(context: Context, name: string): Promise<Clu
     throw new BootdropError('cluster_protected', 'The cluster default always exists. DELETE its machines instead.');
   }
   if (!(await ledger.clusters.get(name))) return undefined;
-  await ledger.locks.hold(clusterTopic(name), LOCK_WAIT_MS, () => ledger.clusters.remove(name));
+  await withClusterLock(context, name, () => ledger.clusters.remove(name));
+  // The tombstone stays: a new cluster of its name would be given the storage that the target now uses.
+  if ((await ledger.clusters.get(name))?.state === 'exported') return undefined;
   const isGone = async (): Promise<true | undefined> => ((await ledger.clusters.get(name)) ? undefined : true);
   await ledger.database.until(clusterTopic(name), isGone, { timeoutMs: REMOVAL_WAIT_MS, signal: stopping });
   const left = await ledger.clusters.get(name);

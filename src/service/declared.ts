@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClusterSpec } from '../model/cluster.js';
-import { describeError } from '../model/errors.js';
+import { BootdropError, describeError } from '../model/errors.js';
 import { compareCluster, registerCluster } from './clusters.js';
 import type { Context } from './context.js';
 
@@ -22,6 +22,13 @@ export async function keepDeclared(
       if ((await compareCluster(context, name, spec)) !== 'same') await registerCluster(context, name, spec);
       pending.delete(name);
     } catch (error) {
+      if (error instanceof BootdropError && error.code === 'cluster_exported') {
+        pending.delete(name);
+        return context.log.warn(
+          { cluster: name },
+          'a declared cluster has been exported; take it out of the config file',
+        );
+      }
       context.log.error(
         { cluster: name, error: describeError(error) },
         'a declared cluster is not registered; trying again',

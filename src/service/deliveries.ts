@@ -2,7 +2,7 @@
 import { deliveryTopic } from '../ledger/database.js';
 import type { DeliveryFilter } from '../ledger/deliveries.js';
 import { type Delivery, type DeliveryRecord, isLive, type Slot } from '../model/delivery.js';
-import { BootdropError } from '../model/errors.js';
+import { BootdropError, clusterExported } from '../model/errors.js';
 import { retryTransient } from '../model/runtime.js';
 import type { Outcome } from '../model/terms.js';
 import { requireCluster } from './clusters.js';
@@ -35,7 +35,7 @@ async function find(context: Context, target: Target): Promise<Delivery> {
   const { cluster, kind, name, id } = target;
   const delivery = await context.ledger.deliveries.latest(target);
   if (!delivery) {
-    await requireCluster(context, cluster);
+    if ((await requireCluster(context, cluster)).state === 'exported') throw clusterExported(cluster);
     throw new BootdropError(
       kind === 'pool' ? 'pool_not_found' : 'delivery_not_found',
       `Cluster ${cluster} has no ${kind} ${name}. Check the name.`,
@@ -77,6 +77,7 @@ export async function listDeliveries(context: Context, filter: DeliveryFilter): 
 }
 
 export async function getPointer(context: Context, target: Target): Promise<Buffer> {
+  await context.ledger.clusters.refuseExported(target.cluster);
   const delivery = await find(context, target);
   if (!isLive(delivery, context.clock.now())) throw new BootdropError('envelope_gone', hasEnded(delivery).message);
   const pointer = context.key.decrypt(requireStored(context, delivery), delivery.id);
@@ -94,6 +95,7 @@ export async function reportMachine(context: Context, target: Target, outcome: O
 /** Moves the expiry, up to the cap on a delivery's life. Renewals take turns, so tags and ledger end up alike. */
 export async function renewMachine(context: Context, target: Target, ttlSeconds: number): Promise<DeliveryRecord> {
   const { ledger, providers, clock, maxLifetimeSeconds } = context;
+  await ledger.clusters.refuseExported(target.cluster);
   const { id } = await find(context, target);
   return ledger.locks.hold(deliveryTopic(id), RENEWAL_LOCK_WAIT_MS, async () => {
     const delivery = await getDelivery(context, id);

@@ -13,7 +13,11 @@ export async function identifyNode(
   route: NodeRoute,
   token: string,
 ): Promise<Delivery | undefined> {
-  const delivery = await ledger.deliveries.byToken(route === 'report' ? 'report' : 'pointer', hashToken(token));
+  const hash = hashToken(token);
+  const delivery = await ledger.deliveries.byToken(route === 'report' ? 'report' : 'pointer', hash);
+  // Not a 4xx, which is final for Ignition: the URL may be about to lead to the target.
+  if (await (delivery ? ledger.exports.get(delivery.cluster) : ledger.exports.hasMoved(hash)))
+    throw new BootdropError('busy', "This delivery's cluster has moved to another installation. Try again.");
   return route !== 'envelope' || delivery?.backend === 'local' ? delivery : undefined;
 }
 

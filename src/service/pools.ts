@@ -5,6 +5,7 @@ import { type Delivery, type DeliveryRecord, isLive } from '../model/delivery.js
 import { BootdropError } from '../model/errors.js';
 import { retryTransient } from '../model/runtime.js';
 import type { Context } from './context.js';
+import { matches } from './fingerprints.js';
 import { fingerprint, phase, type PoolKeys, putOnce, type Submission } from './phases.js';
 import { graceMs, makeEnvelope, seal, type Selected } from './seal.js';
 import {
@@ -84,10 +85,14 @@ async function refresh(context: Context, selected: Selected, { id, keys }: Deliv
 async function submitOnce(context: Context, submission: Submission, round: number): Promise<Submitted | undefined> {
   const { ledger } = context;
   const { idempotencyKey } = submission;
+  await ledger.clusters.refuseExported(submission.cluster);
   // A late repeat must not put an old payload or revision back.
   const [seen] = await checkKey(context, submission);
   const sent = fingerprint(context, submission);
-  if (seen && (seen.fingerprint !== sent || (seen.revision ?? '') !== (submission.revision ?? ''))) {
+  if (
+    seen &&
+    (!(await matches(context, submission, seen.fingerprint)) || (seen.revision ?? '') !== (submission.revision ?? ''))
+  ) {
     throw new BootdropError(
       'payload_conflict',
       'This Idempotency-Key was sent with another payload, role or revision. Each refresh needs a key of its own.',

@@ -40,7 +40,13 @@ export async function openKeyring(
 
 function rewrapTo(key: Keyring, keyId: string | undefined): Rewrap {
   return (encrypted, what, id) => {
-    const boundTo = { root: BOUND_TO.root, keys: BOUND_TO.poolKeys(id), pointer: id, envelope: id }[what];
+    const boundTo = {
+      root: BOUND_TO.root,
+      keys: BOUND_TO.poolKeys(id),
+      secret: BOUND_TO.secret(id),
+      pointer: id,
+      envelope: id,
+    }[what];
     return key.encrypt(key.decrypt(encrypted, boundTo), boundTo, keyId);
   };
 }

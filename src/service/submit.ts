@@ -1,11 +1,12 @@
 import { deliveryTopic } from '../ledger/database.js';
 import { type Delivery, type DeliveryRecord, isLive } from '../model/delivery.js';
-import { BackendError, BootdropError } from '../model/errors.js';
+import { BackendError, BootdropError, clusterExported } from '../model/errors.js';
 import { type Access, type BackendName, type FormatName, type Phase, PHASES } from '../model/terms.js';
 import { requireCluster } from './clusters.js';
 import type { Context } from './context.js';
+import { matches } from './fingerprints.js';
 import { type Permissions, PERMISSIONS } from './permissions.js';
-import { fingerprint, inspect, point, record, type Sealed, select, store, type Submission } from './phases.js';
+import { inspect, point, record, type Sealed, select, store, type Submission } from './phases.js';
 import { seal, type Selected } from './seal.js';
 
 export interface Submitted {
@@ -48,10 +49,10 @@ export const tryAgain = (): BootdropError =>
   new BootdropError('busy', 'Storing the payload took too long, or other requests kept changing it. Try again.');
 
 /** `ttlSeconds` does not count: a repeat keeps the expiry that the delivery has. */
-function isRepeat(context: Context, submission: Submission, held: Delivery): boolean {
+async function isRepeat(context: Context, submission: Submission, held: Delivery): Promise<boolean> {
   const { format = held.format, backend = held.backend, successFile = held.successFile } = submission;
   return (
-    fingerprint(context, submission) === held.fingerprint &&
+    (await matches(context, submission, held.fingerprint)) &&
     format === held.format &&
     backend === held.backend &&
     successFile === held.successFile
@@ -61,6 +62,7 @@ function isRepeat(context: Context, submission: Submission, held: Delivery): boo
 /** The phases that can refuse a request for what it is. */
 export async function examine(context: Context, submission: Submission): Promise<Selected> {
   const cluster = await requireCluster(context, submission.cluster);
+  if (cluster.state === 'exported') throw clusterExported(cluster.name);
   if (cluster.state === 'removing') {
     throw new BootdropError('cluster_removing', `Cluster ${cluster.name} is being removed. Register it again first.`);
   }
@@ -86,10 +88,11 @@ async function findRepeated(context: Context, submission: Submission): Promise<D
   const { name } = submission;
   const held = await ledger.deliveries.latest(submission);
   if (!held) return undefined;
+  await ledger.clusters.refuseExported(held.cluster);
   await checkKey(context, submission);
   if (held.deletedAt !== undefined) return undefined;
   if (!isLive(held, clock.now())) throw hasEnded(held);
-  if (isRepeat(context, submission, held)) return held;
+  if (await isRepeat(context, submission, held)) return held;
   // What is wrong with the request itself is the more useful thing to hear.
   await examine(context, submission);
   throw new BootdropError(

@@ -74,11 +74,12 @@ export function awsProvider({ installation, clock, variables }: ProviderOptions)
   }
 
   return {
-    async resolve(cluster, given) {
+    async resolve(cluster, given, current) {
+      const origin = current?.site.location.origin ?? installation;
       const spec = given as AwsSpec;
       const compatible = bucketOf(spec.aws).endpoint !== undefined;
       const caller = compatible ? NOBODY : await retryTransient(() => sessionFor(spec.aws).caller());
-      const location = locationOf(installation, cluster, spec, caller);
+      const location = locationOf(origin, cluster, spec, caller);
       const session = sessionFor(location);
       const readers = compatible ? {} : await resolveReaders(session, spec, caller);
       const { kmsKey, presign } = location;
@@ -92,8 +93,7 @@ export function awsProvider({ installation, clock, variables }: ProviderOptions)
       const statements = await statementsFor(cluster, location, site);
       // Refuses a policy that is too large before anything is made.
       mergePolicy(cluster, [], statements);
-      if (location.named)
-        warnings.push(...(await vet(bucketAt(location, cluster), installation, statements, clock.now())));
+      if (location.named) warnings.push(...(await vet(bucketAt(location, cluster), origin, statements, clock.now())));
       return { site, warnings };
     },
 
@@ -102,12 +102,15 @@ export function awsProvider({ installation, clock, variables }: ProviderOptions)
       if (!hasBucket(location) || location.managed === false) return;
       const statements = await statementsFor(cluster, location, site);
       const earlierTags = Object.keys((current?.site.id === site.id && current.spec.aws?.tags) || {});
-      await inTurn(location, () => setUp(bucketAt(location, cluster), installation, statements, earlierTags));
+      await inTurn(location, () =>
+        setUp(bucketAt(location, cluster), location.origin ?? installation, statements, earlierTags),
+      );
     },
 
     async remove(cluster, given) {
       const location = given as AwsLocation;
-      if (hasBucket(location)) await inTurn(location, () => tearDown(bucketAt(location, cluster), installation));
+      if (hasBucket(location))
+        await inTurn(location, () => tearDown(bucketAt(location, cluster), location.origin ?? installation));
     },
 
     async diagnose({ name, spec, site }) {

@@ -51,7 +51,7 @@ export class Assignments {
 
   /** The name follows from what is assigned, so a repeat makes no second one, and ours are told from all others. */
   #name({ scope, principalId, roleId }: Key): string {
-    const hash = digest(this.session.installation, this.cluster, scope, principalId, roleId);
+    const hash = digest(this.location.origin ?? this.session.installation, this.cluster, scope, principalId, roleId);
     return hash.replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, '$1-$2-5$3-8$4-$5');
   }
 

@@ -38,9 +38,9 @@ export function azureProvider(options: ProviderOptions): Provider {
   };
 
   return {
-    async resolve(cluster, spec) {
+    async resolve(cluster, spec, current) {
       if (!spec.azure) throw new BackendError('invalid_request', 'Provider azure needs its azure settings.');
-      return resolveSite(sessionFor(spec.azure), cluster, spec, spec.azure);
+      return resolveSite(sessionFor(spec.azure), cluster, spec, spec.azure, current?.site.location.origin);
     },
 
     async provision(cluster, setup, current) {
@@ -71,6 +71,13 @@ export function azureProvider(options: ProviderOptions): Provider {
       if (backend === 'azure-key-vault') return keyVaultBackend(sessionFor(location), location);
       if (backend === 'azure-blob') return blobBackend(sessionFor(location), location);
       throw new BackendError('unsupported_combination', `Provider azure has no backend ${backend}.`);
+    },
+
+    vouchesFor(resolved, imported) {
+      const [known, given] = [resolved as AzureLocation, imported as AzureLocation];
+      const same = (kind: 'vault' | 'storage'): boolean =>
+        !given[kind] || (given[kind].url === known[kind]?.url && given[kind].id === known[kind].id);
+      return given.cloud === known.cloud && same('vault') && same('storage');
     },
 
     mailbox(cluster, site) {

@@ -29,8 +29,9 @@ export async function resolveSite(
   cluster: string,
   spec: ClusterSpec,
   settings: AzureSettings,
+  origin = session.installation,
 ): Promise<{ site: Site; warnings: string[] }> {
-  const { manager, cloud, installation } = session;
+  const { manager, cloud } = session;
   const { keyVault, storageAccount, grants = 'managed', presign = false } = settings;
   const group = `/subscriptions/${settings.subscriptionId}/resourceGroups/${settings.resourceGroup}`;
   const receiptRole = usesReceipts(spec) ? settings.receiptRole?.toLowerCase() : undefined;
@@ -41,7 +42,7 @@ export async function resolveSite(
     receiptRole && checkReceiptRole(manager, group, receiptRole),
   ]);
 
-  const key = digest(installation, cluster, cloud, vault?.store.id ?? '', account?.store.id ?? '').slice(0, KEY_LENGTH);
+  const key = digest(origin, cluster, cloud, vault?.store.id ?? '', account?.store.id ?? '').slice(0, KEY_LENGTH);
   const location: AzureLocation = {
     provider: 'azure',
     cloud,

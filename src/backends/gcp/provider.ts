@@ -37,13 +37,16 @@ export function gcpProvider(options: ProviderOptions): Provider {
 
     async provision(cluster, { site }, current) {
       const [session, location] = at(site.location);
-      if (location.ownsBucket) await new Bucket(session, location).ensure(installation, cluster);
-      await new Grants(session, installation, cluster).change(site, current);
+      const { origin = installation } = location;
+      if (location.ownsBucket) await new Bucket(session, location).ensure(origin, cluster);
+      await new Grants(session, origin, cluster).change(site, current);
     },
 
     async remove(cluster, where) {
       const [session, location] = at(where);
-      await new Grants(session, installation, cluster).revoke(location);
+      // A cluster that was registered here before it was imported can have both sets of bindings at one site.
+      for (const maker of new Set([location.origin ?? installation, installation]))
+        await new Grants(session, maker, cluster).revoke(location);
       if (!location.ownsBucket) return;
       const bucket = new Bucket(session, location);
       if (!bucket.isInProject(await bucket.describe())) return;

@@ -49,9 +49,10 @@ export async function resolveSite(
   { name, spec, current }: Wanted,
 ): Promise<{ site: Site; warnings: string[] }> {
   const { project, region, secrets = 'global', grants = 'managed', bucket: named } = spec.gcp;
+  const origin = current?.site.location.origin ?? installation;
   const place = { projectNumber: await findProjectNumber(session), region, secrets };
   const ownsBucket = named === undefined;
-  const bucket = ownsBucket ? bucketName(installation, name, place) : named || undefined;
+  const bucket = ownsBucket ? bucketName(origin, name, place) : named || undefined;
   const receipts = usesReceipts(spec);
   const location: GcpLocation = { provider: 'gcp', project, ...place, bucket, ownsBucket, grants, receipts };
   const id = siteId(location);
@@ -68,7 +69,7 @@ export async function resolveSite(
     location.grantedAt = since ?? new Date(clock.now()).toISOString();
     // Refuses a policy that cannot be read or would be too large before anything is made.
     const needed = grantsOf(name, location, readers);
-    const title = grantTitle(installation, name, location);
+    const title = grantTitle(origin, name, location);
     withGrants({}, title, needed.bucket);
     if (secrets !== 'none')
       withGrants(await retryTransient(() => projectPolicy(session).read()), title, needed.project);

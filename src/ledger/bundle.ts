@@ -1,0 +1,83 @@
+/** What one installation hands another, before it is encrypted. A released version keeps its meaning. */
+import { z } from 'zod';
+import { ACCESS_MODES, BACKENDS, FORMATS, PROVIDERS, STATES, STORAGE_STATES } from '../model/terms.js';
+import { TRANSFER_ID } from '../model/transfer.js';
+
+export const BUNDLE_VERSION = 1;
+
+const text = z.string();
+const number = z.int();
+const flag = z.literal([0, 1]);
+const Location = z.looseObject({ provider: z.enum(PROVIDERS), origin: text.optional() });
+const Move = z.object({ id: text.regex(TRANSFER_ID), source: text });
+
+/** The columns that travel as they are. */
+export const DeliveryColumns = z.object({
+  id: text,
+  name: text,
+  kind: z.enum(['machine', 'pool']),
+  revision: text.nullable(),
+  spec_version: text.nullable(),
+  latest: z.literal(1).nullable(),
+  role: text,
+  format: z.enum(FORMATS),
+  backend: z.enum(BACKENDS),
+  access: z.enum(ACCESS_MODES),
+  state: z.enum(STATES),
+  storage: z.enum(STORAGE_STATES),
+  reason: text.nullable(),
+  failure: text.nullable(),
+  success_file: text.nullable(),
+  warnings: text,
+  abandoned: flag,
+  fingerprint: text,
+  pointer_token: text,
+  report_token: text,
+  not_after: number.nullable(),
+  refreshed_at: number.nullable(),
+  created_at: number,
+  expires_at: number,
+  ended_at: number.nullable(),
+  erased_at: number.nullable(),
+  deleted_at: number.nullable(),
+});
+
+export const Bundle = Move.extend({
+  version: z.literal(BUNDLE_VERSION),
+  cluster: text,
+  confirmation: text,
+  createdAt: number,
+  publicUrl: text,
+  /** The moves that brought the cluster to the source. */
+  history: z.array(Move),
+  /** The secrets that the fingerprints were made with, by id. */
+  hashing: z.record(text, z.base64()),
+  spec: z.looseObject({ provider: z.enum(PROVIDERS) }),
+  site: z.object({
+    id: text,
+    location: Location,
+    readers: z.record(text, z.array(text)),
+    backends: z.array(z.enum(BACKENDS)),
+    grants: z.array(text).optional(),
+  }),
+  /** Those that it has left, and that are still to be removed. */
+  retiredSites: z.array(z.object({ id: text, location: Location })),
+  deliveries: z.array(DeliveryColumns.extend({ pointer: z.base64().optional(), keys: z.base64().optional() })),
+  idempotencyKeys: z.array(z.object({ delivery_id: text, key: text, fingerprint: text })),
+  events: z.array(z.object({ delivery_id: text, at: number, type: text, fields: text })),
+  objects: z.array(
+    z.object({
+      name: text,
+      delivery_id: text,
+      site_id: text,
+      backend: z.enum(BACKENDS),
+      location: Location,
+      fenced: flag,
+      state: z.enum(['stored', 'erasing', 'erased']),
+      unsettled_until: number,
+      reason: text.nullable(),
+    }),
+  ),
+  envelopes: z.array(z.object({ name: text, bytes: text, expires_at: number.nullable() })),
+});
+export type Bundle = z.infer<typeof Bundle>;

@@ -1,0 +1,156 @@
+/** The target's side of a move. A row in `imports` is never pruned: it is what keeps an old bundle from counting again. */
+import type { Insertable } from 'kysely';
+import type { ClusterSetup } from '../model/cluster.js';
+import type { Encrypted } from '../model/delivery.js';
+import { BootdropError } from '../model/errors.js';
+import { audit } from './audit.js';
+import type { Bundle } from './bundle.js';
+import { commitCluster } from './clusters.js';
+import { type Database, REAPER_TOPIC } from './database.js';
+import type { Db } from './engine.js';
+import { findExport, finishExport, historyOf } from './exports.js';
+import { findCluster } from './rows.js';
+import type { DeliveryRow, Tables } from './schema.js';
+import { keepSecret } from './secrets.js';
+
+/** A bundle's secret parts, under this installation's master key. */
+export interface Rekeyed {
+  deliveries: Insertable<DeliveryRow>[];
+  idempotencyKeys: Tables['idempotency_keys'][];
+  envelopes: Tables['local_envelopes'][];
+  secrets: [string, Encrypted][];
+}
+
+type Named = Pick<DeliveryRow, 'id' | 'kind' | 'name' | 'state' | 'latest' | 'deleted_at'>;
+
+const INSERT_ROWS = 200;
+const MAX_NAMED = 5;
+
+const slotOf = ({ kind, name }: Named): string => `${kind} ${name}`;
+const holdsName = ({ state, deleted_at }: Named): boolean => state === 'waiting' || deleted_at === null;
+export const cannotImport = (why: string): BootdropError =>
+  new BootdropError('transfer_conflict', `${why} Nothing was imported.`);
+
+function namesIn(db: Db, cluster: string): Promise<Named[]> {
+  const columns = ['id', 'kind', 'name', 'state', 'latest', 'deleted_at'] as const;
+  return db.selectFrom('deliveries').select(columns).where('cluster', '=', cluster).execute();
+}
+
+async function findImport(db: Db, id: string): Promise<'imported' | 'declined' | undefined> {
+  const row = await db.selectFrom('imports').select('source').where('id', '=', id).executeTakeFirst();
+  return row && (row.source ? 'imported' : 'declined');
+}
+
+/** False if the bundle has been imported before. Throws if it cannot be. */
+async function check(db: Db, { id, cluster, history, deliveries }: Bundle): Promise<boolean> {
+  const earlier = await findImport(db, id);
+  if (earlier === 'imported') return false;
+  if (earlier)
+    throw cannotImport('This export was declined here, so that its source could abandon it. Make a new one.');
+  if ((await findCluster(db, cluster))?.state === 'removing')
+    throw new BootdropError('cluster_removing', `Cluster ${cluster} is being removed here. Import when it is gone.`);
+  const left = await findExport(db, cluster);
+  if (left && history.some((move) => move.id === left.id)) return true;
+  if (left) throw cannotImport(`A cluster ${cluster} was exported from here, and this bundle is not of that one.`);
+  const here = await namesIn(db, cluster);
+  const [ids, held] = [new Set(here.map((row) => row.id)), new Set(here.filter(holdsName).map(slotOf))];
+  if (deliveries.some((row) => ids.has(row.id)))
+    throw cannotImport(
+      `Cluster ${cluster} has these deliveries here already, as a ledger from before its export would.`,
+    );
+  const clashes = [...new Set(deliveries.filter(holdsName).map(slotOf))].filter((slot) => held.has(slot));
+  if (clashes.length === 0) return true;
+  const more = clashes.length > MAX_NAMED ? ` and ${clashes.length - MAX_NAMED} more` : '';
+  throw cannotImport(
+    `Cluster ${cluster} has ${clashes.slice(0, MAX_NAMED).join(', ')}${more} both here and in the bundle, with different pointers. DELETE the one that no node uses.`,
+  );
+}
+
+async function inBatches<Row>(rows: Row[], write: (batch: Row[]) => { execute(): Promise<unknown> }): Promise<void> {
+  for (let at = 0; at < rows.length; at += INSERT_ROWS) await write(rows.slice(at, at + INSERT_ROWS)).execute();
+}
+
+/** Where both sides have used a name, the one that still holds it has the latest delivery. */
+async function insertDeliveries(db: Db, cluster: string, incoming: Rekeyed['deliveries']): Promise<void> {
+  const here = (await namesIn(db, cluster)).filter(({ latest }) => latest);
+  const held = new Set(here.filter(holdsName).map(slotOf));
+  const rows = incoming.map((row) => ({ ...row, latest: held.has(slotOf(row as Named)) ? null : row.latest }));
+  const taken = new Set(rows.filter(({ latest }) => latest).map((row) => slotOf(row as Named)));
+  await inBatches(
+    here.filter((row) => taken.has(slotOf(row))).map(({ id }) => id),
+    (ids) => db.updateTable('deliveries').set({ latest: null }).where('id', 'in', ids),
+  );
+  await inBatches(rows, (batch) => db.insertInto('deliveries').values(batch));
+}
+
+export class Imports {
+  constructor(private readonly database: Database) {}
+
+  /** False if the bundle has been imported before. Throws if it cannot be. */
+  isNew(bundle: Bundle): Promise<boolean> {
+    return this.database.read((db) => check(db, bundle));
+  }
+
+  /** The installations that have had a cluster, and whose ids its objects may be tagged with. */
+  async formerOwners(cluster: string): Promise<string[]> {
+    return (await this.database.read((db) => historyOf(db, cluster))).map(({ source }) => source);
+  }
+
+  /** Takes over all of a bundle or, if it has been imported before, nothing. The caller holds the cluster's lock. */
+  commit(bundle: Bundle, rekeyed: Rekeyed, setup: ClusterSetup, warnings: string[]): Promise<boolean> {
+    const { id, source, cluster } = bundle;
+    return this.database.write(async (tx) => {
+      const { db, now } = tx;
+      if (!(await check(db, bundle))) return false;
+      const left = await findExport(db, cluster);
+      if (left) {
+        // That it comes back proves that it arrived. The tombstone goes, and with it a claim from before the move.
+        await finishExport(tx, left);
+        await db.deleteFrom('moved_tokens').where('cluster', '=', cluster).execute();
+        await db.deleteFrom('exports').where('cluster', '=', cluster).execute();
+        await db.deleteFrom('clusters').where('name', '=', cluster).execute();
+      }
+      await inBatches([...bundle.history, { id, source }], (moves) =>
+        db
+          .insertInto('imports')
+          .values(moves.map((move) => ({ ...move, cluster, created_at: now })))
+          .onConflict((conflict) => conflict.doNothing()),
+      );
+      await inBatches(bundle.retiredSites, (sites) =>
+        db
+          .insertInto('sites')
+          .values(sites.map((site) => ({ ...site, cluster, location: JSON.stringify(site.location), failures: 0 })))
+          .onConflict((conflict) => conflict.doNothing()),
+      );
+      // This retires every other site, the one that the cluster had here included. Each goes once it is empty.
+      await commitCluster(tx, cluster, setup, warnings);
+      await insertDeliveries(db, cluster, rekeyed.deliveries);
+      const objects = bundle.objects.map((object) => ({
+        ...object,
+        location: JSON.stringify(object.location),
+        due_at: object.state === 'erasing' ? now : null,
+        round: 0,
+        failures: 0,
+      }));
+      await inBatches(objects, (batch) => db.insertInto('objects').values(batch));
+      await inBatches(bundle.events, (batch) => db.insertInto('events').values(batch));
+      await inBatches(rekeyed.idempotencyKeys, (batch) => db.insertInto('idempotency_keys').values(batch));
+      for (const envelope of rekeyed.envelopes) await db.insertInto('local_envelopes').values(envelope).execute();
+      for (const [name, secret] of rekeyed.secrets) await keepSecret(db, name, secret);
+      await audit(tx, 'cluster-imported', { cluster }, { export: id, source, deliveries: bundle.deliveries.length });
+      tx.announce(REAPER_TOPIC);
+      return true;
+    });
+  }
+
+  /** Makes sure that an export is never imported here. False if it already has been. */
+  decline(cluster: string, id: string): Promise<boolean> {
+    return this.database.write(async (tx) => {
+      const earlier = await findImport(tx.db, id);
+      if (earlier) return earlier === 'declined';
+      await tx.db.insertInto('imports').values({ id, cluster, created_at: tx.now }).execute();
+      await audit(tx, 'import-declined', { cluster }, { export: id });
+      return true;
+    });
+  }
+}

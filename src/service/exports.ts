@@ -1,0 +1,106 @@
+/** Handing a cluster to another installation. An export is open until it is finished or abandoned. */
+import { createHash, randomBytes } from 'node:crypto';
+import { encryptTo } from '../keys/recipient.js';
+import { clusterTopic } from '../ledger/database.js';
+import { BootdropError } from '../model/errors.js';
+import { DEFAULT_CLUSTER } from '../model/terms.js';
+import { type Export, MAX_BUNDLE_BYTES, targetOf } from '../model/transfer.js';
+import { requireCluster, withClusterLock } from './clusters.js';
+import type { Context } from './context.js';
+import { pack } from './packing.js';
+
+/** How long an export waits for the writes that began before it. */
+const SETTLE_WAIT_MS = 20_000;
+/** Room for what those writes add, so that a cluster is not closed and then found too large. */
+const HEADROOM_BYTES = 16 * 1024 * 1024;
+
+const conflict = (why: string): BootdropError => new BootdropError('transfer_conflict', why);
+
+/** What a target answers once it has declined an export. It guards against asking the wrong one, and is no secret. */
+export function refusalCode(id: string, installation: string): string {
+  return createHash('sha256').update(`declined ${id} ${installation}`).digest('hex').slice(0, 16);
+}
+
+export async function getExport(context: Context, name: string): Promise<Export> {
+  const found = await context.ledger.exports.get(name);
+  if (found) return found;
+  await requireCluster(context, name);
+  throw new BootdropError('export_not_found', `Cluster ${name} is not exported. Check that this is the source.`);
+}
+
+async function begin(context: Context, name: string, recipient: string): Promise<Export> {
+  const { ledger, key, clock } = context;
+  if (name === DEFAULT_CLUSTER)
+    throw new BootdropError('cluster_protected', 'Every installation has its own cluster default, so it cannot move.');
+  if ((await requireCluster(context, name)).state === 'removing')
+    throw new BootdropError('cluster_removing', `Cluster ${name} is being removed, so there is nothing to export.`);
+  if (targetOf({ recipient }) === key.installation)
+    throw conflict(`The recipient is this same installation, ${key.installation}. Give the target's.`);
+  const [id, confirmation] = [randomBytes(16).toString('hex'), randomBytes(8).toString('hex')];
+  const begun = { id, cluster: name, recipient, confirmation, createdAt: clock.now() };
+  // Whatever would keep a bundle from being made is found while the cluster still works.
+  await encryptTo(recipient, Buffer.from(id));
+  await pack(context, begun, await ledger.exports.preview(name), MAX_BUNDLE_BYTES - HEADROOM_BYTES);
+  await ledger.exports.begin(begun);
+  return begun;
+}
+
+/** Closes the cluster here and gives its bundle. A repeat gives another bundle of the same export, or none once that is finished. */
+export function exportCluster(
+  context: Context,
+  name: string,
+  recipient: string,
+): Promise<Export & { bundle?: string }> {
+  const { ledger, stopping } = context;
+  return withClusterLock(context, name, async () => {
+    const made = (await ledger.exports.get(name)) ?? (await begin(context, name, recipient));
+    if (made.recipient !== recipient) {
+      throw new BootdropError(
+        'cluster_exported',
+        `Cluster ${name} is already exported to another recipient, of installation ${targetOf(made)}. Export it from there or, if it never arrived, abandon that export.`,
+      );
+    }
+    if (made.finishedAt !== undefined) return made;
+    const patience = { timeoutMs: SETTLE_WAIT_MS, signal: stopping };
+    const held = await ledger.database.until(clusterTopic(name), () => ledger.exports.handOver(made), patience);
+    if (!held) {
+      throw new BootdropError(
+        'busy',
+        `Cluster ${name} is closed, but a delivery is still being stored, or checked after a restore. Export again, or abandon the export.`,
+      );
+    }
+    return { ...made, bundle: await encryptTo(recipient, await pack(context, made, held)) };
+  });
+}
+
+/** Erases this installation's copies, on proof that the target has imported. */
+export function finishExport(context: Context, name: string, confirmation: string): Promise<Export> {
+  return withClusterLock(context, name, async () => {
+    const found = await getExport(context, name);
+    if (confirmation !== found.confirmation)
+      throw conflict(`That is not what importing export ${found.id} gives. Import the bundle again to see it.`);
+    await context.ledger.exports.finish(found);
+    return getExport(context, name);
+  });
+}
+
+/** Takes the cluster back, on proof that the target has declined it or, with `force`, on the caller's word. */
+export function abandonExport(
+  context: Context,
+  name: string,
+  { id, refusal, force }: { id: string; refusal?: string; force?: boolean },
+): Promise<void> {
+  return withClusterLock(context, name, async () => {
+    await requireCluster(context, name);
+    const found = await context.ledger.exports.get(name);
+    if (!found) return;
+    const target = targetOf(found);
+    if (found.id !== id) throw conflict(`The export of ${name} is ${found.id}, and not ${id}. Nothing was changed.`);
+    if (found.finishedAt !== undefined)
+      throw conflict(`Installation ${target} has imported ${name}. To have it back, export it from there.`);
+    const isDeclined = refusal === refusalCode(id, target);
+    if (!isDeclined && !force)
+      throw conflict(`Installation ${target} may have imported ${name}. Have it decline export ${id} first.`);
+    await context.ledger.exports.abandon(found, !isDeclined);
+  });
+}

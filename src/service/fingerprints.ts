@@ -1,0 +1,20 @@
+/** An imported delivery's fingerprint was made with another installation's secret, and starts with its id and a colon. */
+import { BOUND_TO, fingerprintWith } from '../keys/keyring.js';
+import { hashingSecret } from '../ledger/secrets.js';
+import type { Context } from './context.js';
+import { fingerprint, type Submission } from './phases.js';
+
+export const secretIdIn = (recorded: string): string | undefined => /^(\w+):/.exec(recorded)?.[1];
+
+export async function importedSecret({ ledger, key }: Context, id: string): Promise<Buffer | undefined> {
+  const found = await ledger.secrets.get(hashingSecret(id));
+  return found && key.decrypt(found, BOUND_TO.secret(hashingSecret(id)));
+}
+
+/** Whether a submission has the payload and role that a fingerprint was made of. */
+export async function matches(context: Context, submission: Submission, recorded: string): Promise<boolean> {
+  const id = secretIdIn(recorded);
+  if (!id) return fingerprint(context, submission) === recorded;
+  const secret = await importedSecret(context, id);
+  return secret !== undefined && `${id}:${fingerprintWith(secret, [submission.role], submission.payload)}` === recorded;
+}

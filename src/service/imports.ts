@@ -1,0 +1,121 @@
+/** Taking over a cluster from another installation. */
+import { BOUND_TO } from '../keys/keyring.js';
+import { badBundle, decryptAs, newRecipientKey, recipientOf } from '../keys/recipient.js';
+import type { Bundle } from '../ledger/bundle.js';
+import { cannotImport } from '../ledger/imports.js';
+import { RECIPIENT_SECRET } from '../ledger/secrets.js';
+import { type Cluster, type ClusterSetup, type ClusterSpec, keepsRole } from '../model/cluster.js';
+import { BootdropError } from '../model/errors.js';
+import { DEFAULT_CLUSTER } from '../model/terms.js';
+import { BUNDLE_LIFE_MS, type Import } from '../model/transfer.js';
+import { resolveSite, sharedIdentities, withClusterLock } from './clusters.js';
+import type { Context } from './context.js';
+import { refusalCode } from './exports.js';
+import { parseBundle, rekey } from './packing.js';
+
+/** Made on first use. */
+async function privateKey({ ledger, key }: Context): Promise<Buffer> {
+  const boundTo = BOUND_TO.secret(RECIPIENT_SECRET);
+  const kept =
+    (await ledger.secrets.get(RECIPIENT_SECRET)) ??
+    (await ledger.secrets.settle(RECIPIENT_SECRET, key.encrypt(newRecipientKey(), boundTo)));
+  return key.decrypt(kept, boundTo);
+}
+
+export async function describeRecipient(context: Context): Promise<{ installation: string; recipient: string }> {
+  const { installation } = context.key;
+  return { installation, recipient: recipientOf(installation, await privateKey(context)) };
+}
+
+const waitingIn = ({ deliveries }: Bundle): Bundle['deliveries'] =>
+  deliveries.filter(({ state }) => state === 'waiting');
+
+/**
+ * Provisions the bundle's site with this installation's credentials, which shows that they reach it. If the cluster is
+ * registered here already, its settings stay, provided that they lead to that site and cut off nothing in it.
+ */
+async function adoptSite(context: Context, bundle: Bundle): Promise<{ setup: ClusterSetup; warnings: string[] }> {
+  const { cluster: name, createdAt } = bundle;
+  const times = { version: 0, createdAt, updatedAt: createdAt };
+  const arriving: Cluster = { name, state: 'ready', spec: bundle.spec, site: bundle.site, warnings: [], ...times };
+  const here = await context.ledger.clusters.get(name);
+  const isMerge = here?.state === 'ready';
+  const { spec } = isMerge ? here : arriving;
+  const { site, warnings } = await resolveSite(context, name, spec, arriving);
+  const advice = isMerge
+    ? `Give ${name} the source's settings here, or DELETE it here; and check this service's cloud identity.`
+    : "Check this service's cloud identity: it must be in the same account and, for presigned URLs, the same role.";
+  if (site.id !== bundle.site.id)
+    throw cannotImport(
+      `The bundle's envelopes are at ${bundle.site.id}, but here ${name} leads to ${site.id}. ${advice}`,
+    );
+  const roles = new Set(waitingIn(bundle).map(({ role }) => role));
+  const cutOff = [...roles].filter((role) => !keepsRole(arriving, { spec, site }, role));
+  if (cutOff.length > 0)
+    throw cannotImport(`The bundle's waiting deliveries of role ${cutOff.join(', ')} would be cut off here. ${advice}`);
+
+  const provider = await context.providers.get(spec.provider);
+  // A store that only the bundle vouches for must not be sent this service's credentials.
+  for (const { location } of [...bundle.retiredSites, ...bundle.objects.filter(({ state }) => state !== 'erased')]) {
+    if ((await context.providers.get(location.provider)).vouchesFor?.(site.location, location) !== false) continue;
+    throw cannotImport(`Cluster ${name} is still leaving an earlier store. Abandon the export until that is done.`);
+  }
+  await provider.provision(name, { spec, site }, arriving);
+  return { setup: { spec, site }, warnings: [...warnings, ...(await sharedIdentities(context.ledger, name, site))] };
+}
+
+function urlWarnings(context: Context, bundle: Bundle): string[] {
+  const { url } = context.publicUrl();
+  if (url === bundle.publicUrl || (bundle.spec as ClusterSpec).node?.endpoints?.local) return [];
+  const local = waitingIn(bundle).filter(({ backend }) => backend === 'local').length;
+  return [
+    `The source's public URL is ${bundle.publicUrl}, and this service's is ${url}. Pointers that were handed out hold the source's. ` +
+      `Until that leads here, their nodes cannot report except by receipt, and cannot boot from backend local (${local} waiting). ` +
+      'Route it here, or replace those machines and give those pools a new revision.',
+  ];
+}
+
+/** Takes over the cluster in a bundle, all or nothing. A bundle that was imported before changes nothing, however much has happened since. */
+export async function importCluster(
+  context: Context,
+  name: string,
+  encrypted: string,
+  isSpec: (spec: unknown) => boolean,
+): Promise<Import> {
+  const { ledger, key, clock, log } = context;
+  const bundle = parseBundle(await decryptAs(key.installation, await privateKey(context), encrypted.trim()));
+  if (bundle.cluster !== name) throw badBundle(`is of cluster ${bundle.cluster}, and a move cannot rename it.`);
+  if (name === DEFAULT_CLUSTER || !isSpec(bundle.spec))
+    throw badBundle('has a cluster that this bootdrop does not accept. Give both installations the same version.');
+  const isNew = await withClusterLock(context, name, async () => {
+    if (!(await ledger.imports.isNew(bundle))) return false;
+    if (clock.now() > bundle.createdAt + BUNDLE_LIFE_MS) throw badBundle('is over a day old. Export it again.');
+    const { setup, warnings } = await adoptSite(context, bundle);
+    return ledger.imports.commit(bundle, rekey(context, bundle), setup, warnings);
+  });
+  // On the way back, the import replaces copies from before the move.
+  await ledger.envelopes.purge().catch(() => {});
+  const { id, source, confirmation } = bundle;
+  if (isNew) log.info({ cluster: name, source }, 'cluster imported');
+  const waiting = waitingIn(bundle);
+  return {
+    id,
+    cluster: name,
+    source,
+    confirmation,
+    repeated: !isNew,
+    machines: waiting.filter(({ kind }) => kind === 'machine').length,
+    pools: waiting.filter(({ kind, latest }) => kind === 'pool' && latest).length,
+    erasures: bundle.objects.filter(({ state }) => state === 'erasing').length,
+    warnings: urlWarnings(context, bundle),
+  };
+}
+
+/** Refuses an export for good. Gives the code with which its source can abandon it. */
+export async function declineImport({ ledger, key }: Context, name: string, id: string): Promise<string> {
+  if (await ledger.imports.decline(name, id)) return refusalCode(id, key.installation);
+  throw new BootdropError(
+    'transfer_conflict',
+    `Export ${id} has been imported, so it cannot be abandoned. Finish it; to have ${name} back, export it from the target.`,
+  );
+}
