@@ -34,7 +34,7 @@ export BOOTDROP_TEST_POSTGRES=postgres://bootdrop@127.0.0.1:$port/postgres BOOTD
 if [ $# -gt 0 ]; then
   npx tap "$@"
 else
-  npx tap test/unit/{machines,storing,ending,clusters,pools,access,recovery}.test.ts test/faults/{histories,kills}.test.ts
+  npx tap test/unit/{machines,storing,ending,clusters,pools,access,recovery,moving}.test.ts test/faults/{histories,kills}.test.ts
   # Alone, since it stops the server.
   npx tap test/postgres/*.test.ts
 fi
