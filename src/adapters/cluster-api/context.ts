@@ -14,5 +14,5 @@ export interface Context {
   manager: string;
   ttlSeconds: number;
   /** Throws an error whose message may be shown. */
-  parseYaml(name: string, text: string): unknown;
+  parseYaml: (name: string, text: string) => unknown;
 }

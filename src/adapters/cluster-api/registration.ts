@@ -63,7 +63,7 @@ export class Registration {
       if (cluster?.manager === manager) await client.unclaimCluster(name, manager);
       return cluster?.state === 'ready' && (cluster.manager ?? manager) === manager ? cluster : undefined;
     }
-    if (cluster && !['ready', 'removing'].includes(cluster.state)) {
+    if (cluster?.state === 'exported') {
       await events.warning(object, 'Exported', `${name} was handed to another bootdrop. Move the Cluster there too.`);
       return undefined;
     }
@@ -88,7 +88,8 @@ export class Registration {
     if (cluster.manager !== manager || cluster.state === 'removing') return;
     // The claim must have stood both before and after the Cluster was found missing, or a move may have come between.
     if ((await findRegistered(this.context, cluster.name))?.manager !== manager) return;
-    await (wasOnHold ? client.unclaimCluster(cluster.name, manager) : client.deleteCluster(cluster.name));
-    log.info({ cluster: cluster.name }, wasOnHold ? 'cluster moved away' : 'cluster removed');
+    const hasMoved = wasOnHold || cluster.state === 'exported';
+    await (hasMoved ? client.unclaimCluster(cluster.name, manager) : client.deleteCluster(cluster.name));
+    log.info({ cluster: cluster.name }, hasMoved ? 'cluster moved away' : 'cluster removed');
   }
 }

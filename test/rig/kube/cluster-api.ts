@@ -139,7 +139,7 @@ export class Workload {
     );
 
   /** Pauses, copies without status, annotates and deletes, and resumes at the target. `between` runs after the pause. */
-  async moveTo(kube, between = () => {}) {
+  async moveTo(kube, between = async () => {}) {
     const target = new Workload(kube, this.namespace, this.name);
     await this.patch('Cluster', this.name, { spec: { paused: true } });
     await between();

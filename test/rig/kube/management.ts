@@ -27,7 +27,7 @@ export async function startManagement(t, version) {
     claimed: ({ registered }) =>
       eventually('the claim', async () => (await client.getCluster(registered).catch(() => ({}))).manager),
     /** A Cluster in a namespace of its own, once it is registered. */
-    async addCluster(namespace, settings = { provider: 'local' }) {
+    addCluster: async (namespace, settings = { provider: 'local' }) => {
       const workload = await new Workload(kube, namespace, 'prod').add(settings);
       await management.claimed(workload);
       return workload;
