@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import type { DestinationStream } from 'pino';
-import { ledgerUrl, type Settings } from './config/settings.js';
+import { ledgerUrl } from './config/settings.js';
 import { type CoreOptions, openCore } from './core.js';
 import { listen, type Listener } from './http/listener.js';
 import { openEngine } from './ledger/open-engine.js';
