@@ -49,6 +49,13 @@ async function adoptSite(context: Context, bundle: Bundle): Promise<{ setup: Clu
     throw cannotImport(
       `The bundle's envelopes are at ${bundle.site.id}, but here ${name} leads to ${site.id}. ${advice}`,
     );
+  // Objects are erased by the route that was recorded, and a delete in the wrong account succeeds.
+  const recorded = isMerge ? (await resolveSite(context, name, arriving.spec, arriving)).site : site;
+  if (recorded.id !== bundle.site.id) {
+    throw cannotImport(
+      `With this service's cloud identity, the source's settings lead to ${recorded.id} and not ${bundle.site.id}, so it could not erase what the source stored. Give it an identity in that account.`,
+    );
+  }
   const roles = new Set(waitingIn(bundle).map(({ role }) => role));
   const cutOff = [...roles].filter((role) => !keepsRole(arriving, { spec, site }, role));
   if (cutOff.length > 0)

@@ -8,7 +8,7 @@ import { Client } from '../../src/client/client.js';
 import { encryptTo } from '../../src/keys/recipient.js';
 import { backUp, restore } from '../../src/ledger/backup.js';
 import { openEngine } from '../../src/ledger/open-engine.js';
-import { REGION, startAwsCluster } from '../rig/aws/account.js';
+import { REGION, startAwsCluster, useCredentials } from '../rig/aws/account.js';
 import { leaveReceipt } from '../rig/aws/receipts.js';
 import { run } from '../rig/cli.js';
 import { newDatabase } from '../rig/database.js';
@@ -318,6 +318,16 @@ await t.test(
     t.same(await aws.buckets(), [cluster.location.bucket]);
   },
 );
+
+await t.test('a target that would erase in another account is refused', async (t) => {
+  const { aws, gateway, service: source, cluster, submit } = await startAwsCluster(t);
+  await submit('m', cloudConfig());
+  useCredentials(gateway.addPrincipal('abroad', { account: '210987654321' }));
+  const [target, { name }] = [await startService(t), cluster];
+  await t.rejects(move(source, target, name), { code: 'transfer_conflict', message: /leads to aws:210987654321/ });
+  await target.client.putCluster(name, aws.spec({ aws: { region: REGION, assumeRole: { arn: aws.self.arn } } }));
+  await t.rejects(move(source, target, name), { code: 'transfer_conflict', message: /could not erase/ });
+});
 
 await t.test('a named bucket that the source made goes with the cluster at the target', async (t) => {
   const {
