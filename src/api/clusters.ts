@@ -104,6 +104,7 @@ export type Cluster = z.infer<typeof Cluster>;
 
 export const ClusterParams = z.object({ cluster: Name });
 export const ManagerParams = ClusterParams.extend({ manager: Name });
+export const ClaimQuery = z.strictObject({ from: Name.optional().describe('Take it over if this manager has it.') });
 
 export const Diagnosis = z
   .object({

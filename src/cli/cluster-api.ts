@@ -18,6 +18,7 @@ interface Flags {
   clientCa?: string;
   kubeconfig?: string;
   manager?: string;
+  only?: string[];
   ttlSeconds: number;
   resyncSeconds: number;
   logLevel: 'debug' | 'info' | 'warn' | 'error';
@@ -78,6 +79,7 @@ export function clusterApiCommand(): Command {
     .option('--client-ca <FILE>', 'take reviews only with a client certificate from this authority')
     .option('--kubeconfig <FILE>', "the management cluster (default: as kubectl finds it, or the pod's)")
     .option('--manager <ID>', "its name in the service's claims (default: the UID of kube-system)", parseWith(Name))
+    .option('--only <NAMES...>', 'the Clusters that the webhooks are limited to; others are not registered')
     .option('--ttl-seconds <N>', "how far ahead a provisioning Machine's expiry is kept", parseSeconds, 3600)
     .option('--resync-seconds <N>', 'how often every cluster is compared with the service', parseSeconds, 30)
     .addOption(logLevel.default('info'))

@@ -121,9 +121,13 @@ export class Client {
     return this.#pages('/v1/clusters', {});
   }
 
-  /** Claims a cluster for one controller. Throws `cluster_managed` if another has it. */
-  claimCluster(name: string, manager: string): Promise<Cluster> {
-    return this.#json({ method: 'PUT', path: `${clusterPath(name)}/managers/${encodeURIComponent(manager)}` });
+  /** Claims a cluster for one controller. Throws `cluster_managed` if another has it, unless that is `from`. */
+  claimCluster(name: string, manager: string, from?: string): Promise<Cluster> {
+    return this.#json({
+      method: 'PUT',
+      path: `${clusterPath(name)}/managers/${encodeURIComponent(manager)}`,
+      query: { from },
+    });
   }
 
   /** Has no effect unless the claim is this manager's. */

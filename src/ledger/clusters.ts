@@ -169,17 +169,22 @@ export class Clusters {
     return this.database.write((tx) => commitCluster(tx, name, setup, warnings));
   }
 
-  /** Changes the manager if it is `from`, and gives the cluster as it then is. This needs no lock. */
-  swapManager(name: string, from: string | undefined, to: string | undefined): Promise<Cluster | undefined> {
+  /** Changes the manager if it is one of `from`, and gives the cluster as it then is. This needs no lock. */
+  swapManager(name: string, from: (string | undefined)[], to: string | undefined): Promise<Cluster | undefined> {
     return this.database.write(async (tx) => {
       const cluster = await findCluster(tx.db, name);
-      if (!cluster || cluster.manager !== from) return cluster;
+      if (!cluster || !from.includes(cluster.manager)) return cluster;
       await tx.db
         .updateTable('clusters')
         .set({ manager: to ?? null })
         .where('name', '=', name)
         .execute();
-      await audit(tx, to ? 'cluster-claimed' : 'cluster-released', { cluster: name }, { manager: to ?? from });
+      await audit(
+        tx,
+        to ? 'cluster-claimed' : 'cluster-released',
+        { cluster: name },
+        { manager: to ?? cluster.manager },
+      );
       return { ...cluster, manager: to };
     });
   }

@@ -120,10 +120,10 @@ export function registerCluster(
   });
 }
 
-/** Names the controller that answers for a cluster. Of two that ask at once, one is refused. */
-export async function claimCluster(context: Context, name: string, manager: string): Promise<Cluster> {
-  const cluster =
-    (await context.ledger.clusters.swapManager(name, undefined, manager)) ?? (await requireCluster(context, name));
+/** Names the controller that answers for a cluster. Of two that ask at once, one is refused. `from` may hand it over. */
+export async function claimCluster(context: Context, name: string, manager: string, from?: string): Promise<Cluster> {
+  const swapped = await context.ledger.clusters.swapManager(name, [undefined, from], manager);
+  const cluster = swapped ?? (await requireCluster(context, name));
   if (cluster.manager === manager) return cluster;
   throw new BootdropError(
     'cluster_managed',
@@ -133,7 +133,7 @@ export async function claimCluster(context: Context, name: string, manager: stri
 
 /** Has no effect unless the cluster is this manager's. */
 export async function unclaimCluster({ ledger }: Context, name: string, manager: string): Promise<void> {
-  await ledger.clusters.swapManager(name, manager, undefined);
+  await ledger.clusters.swapManager(name, [manager], undefined);
 }
 
 /** How a cluster in the ledger compares with one that is declared. */

@@ -218,6 +218,13 @@ await t.test('a management cluster', async (t) => {
       await cluster.create('AWSMachine', { metadata: { name: `${name}-config` }, spec });
       await cluster.provision(name, payload);
     }
+    await cluster.create('AWSMachinePool', {
+      metadata: { name: 'pool-a' },
+      spec: { ignition: { storageType: 'ClusterObjectStore' } },
+    });
+    await cluster.addPool('pool', 'pool-a');
+    await cluster.render('pool-a', ignitionConfig());
+    await cluster.event('pool', 'PointerWrapped', /UnencryptedUserData in the AWSMachinePool/);
     await cluster.event('ubuntu', 'PointerWrapped', /cloudInit.insecureSkipSecretsManager: true/);
     await cluster.event('flatcar', 'PointerWrapped', /ignition.storageType: UnencryptedUserData/);
     await passes(cluster);
@@ -284,7 +291,10 @@ await t.test('a management cluster', async (t) => {
     const other = await new Workload(kube, 'no-service', 'other').add();
     const payload = cloudConfig();
     await cluster.provision('joins', payload);
+    await cluster.addPool('pool', 'pool-a');
+    const [pool, rotated] = [await cluster.render('pool-a', payload), cloudConfig()];
     await service.stop();
+    for (const token of [cloudConfig(), rotated]) await t.rejects(cluster.render('pool-a', token), /No answer from/);
     await t.rejects(cluster.provision('new', payload), /bootdrop: No answer from/);
     await cluster.event('new', 'SubmissionFailed', /No answer from/);
     t.ok(isPlain(await other.provision('other-0', payload), payload));
@@ -297,6 +307,7 @@ await t.test('a management cluster', async (t) => {
     await service.start();
     t.equal(await payloadOf(await cluster.render('new-config', payload)), payload);
     await ended(cluster, 'joins', 'joined');
+    await eventually('the refused refresh to be delivered', async () => (await payloadOf(pool)) === rotated);
   });
 
   await t.test('while the adapter is down, labelled namespaces fail closed; then it catches up', async (t) => {
@@ -323,7 +334,9 @@ await t.test('a management cluster', async (t) => {
     await client.submit({ cluster: cluster.registered, machine: 'new' }, payload, { ttlSeconds: 1 });
     await ended(cluster, 'new', 'expired');
 
-    await adapter.start();
+    await adapter.start(['--only', 'prod']);
+    const unlisted = await new Workload(kube, 'doomed', 'unlisted').add({ provider: 'local' });
+    await unlisted.event('unlisted', 'RegistrationFailed', /adapter.webhook.clusters/);
     await ended(cluster, 'joins', 'joined');
     await ended(cluster, 'goes', 'cancelled');
     await until(() => client.getCluster(doomed.registered), { code: 'cluster_not_found' });

@@ -3,7 +3,7 @@ import t from 'tap';
 import { startAws } from '../rig/aws/account.js';
 import { run } from '../rig/cli.js';
 import { follow } from '../rig/follow.js';
-import { Workload } from '../rig/kube/cluster-api.js';
+import { ENABLED, Workload } from '../rig/kube/cluster-api.js';
 import { startManagement } from '../rig/kube/management.js';
 import { cloudConfig } from '../rig/payloads.js';
 import { eventually } from '../rig/service.js';
@@ -20,6 +20,9 @@ await t.test('a move', async (t) => {
     const [machine, pool] = [await cluster.provision('m', one), await cluster.render('workers-a', one)];
     await cluster.provision('old', one, { annotations: { 'bootdrop/skip': 'true' } });
     await cluster.patch('Machine', 'old', { metadata: { annotations: null } });
+    await cluster.patch('Cluster', 'prod', { metadata: { labels: null } });
+    await cluster.render('left-behind', one);
+    await cluster.patch('Cluster', 'prod', { metadata: { labels: ENABLED } });
     return { cluster, machine, pool, registered: await source.client.getCluster(cluster.registered) };
   }
 
@@ -81,7 +84,9 @@ await t.test('a move', async (t) => {
           const made = await populate(`shared-${isDown}`);
           const before = await managerOf(made.cluster);
           const moved = await made.cluster.moveTo(target.kube, async () => {
-            await eventually('the claim to go', async () => !(await managerOf(made.cluster)));
+            await eventually('the claim to be parked', async () =>
+              (await managerOf(made.cluster)).startsWith('paused.'),
+            );
             if (isDown) await source.adapter.stop();
             else await caughtUp(source, 'paused');
           });
@@ -98,6 +103,8 @@ await t.test('a move', async (t) => {
       const twin = await new Workload(target.kube, 'twins', 'prod').add({ provider: 'local' });
       await twin.event('prod', 'RegistrationFailed', /is managed by .* bootdrop cluster unclaim twins.prod/);
       await t.rejects(twin.provision('other', one), /managed from another management cluster/);
+      await cluster.patch('Cluster', 'prod', { spec: { paused: true } });
+      await twin.event('prod', 'RegistrationFailed', /is managed by paused\./);
       await twin.delete('Cluster', 'prod');
       await caughtUp(source, 'twin-gone');
       t.equal((await source.client.getCluster(cluster.registered)).provider, 'aws');

@@ -113,7 +113,7 @@ await t.test('clusters, pools, tokens and upkeep on the command line', async (t)
 
 await t.test('completion knows commands, flags and choices', async (t) => {
   const cases = [
-    [['cl'], 'cluster'],
+    [['cl'], 'cluster\ncluster-api'],
     [['pool', 'submit', '--rev'], '--revision'],
     [['list', '-o', 'y'], 'yaml'],
     [['report', 'm', 'j'], 'joined'],

@@ -52,6 +52,12 @@ spec:
             - --resync-seconds
             - {{ quote . }}
             {{- end }}
+            {{- with $adapter.webhook.clusters }}
+            - --only
+            {{- range . }}
+            - {{ quote . }}
+            {{- end }}
+            {{- end }}
             - --log-level
             - {{ $adapter.logLevel }}
           env:

@@ -14,7 +14,7 @@ metadata:
 rules:
   - { apiGroups: [cluster.x-k8s.io], resources: [clusters, machines, machinepools], verbs: [get, list, watch] }
   - { apiGroups: [""], resources: [configmaps, namespaces], verbs: [get] }
-  - { apiGroups: [infrastructure.cluster.x-k8s.io], resources: [awsmachines], verbs: [get] }
+  - { apiGroups: [infrastructure.cluster.x-k8s.io], resources: [awsmachines, awsmachinepools], verbs: [get] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

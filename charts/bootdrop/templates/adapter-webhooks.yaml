@@ -62,7 +62,7 @@ webhooks:
           request.operation == 'CREATE' || !has(oldObject.data) || !('value' in oldObject.data) ||
           object.data['value'] != oldObject.data['value']
 ---
-# At a pause the adapter gives up its claim on the cluster, so that `clusterctl move` cancels nothing.
+# At a pause the adapter parks its claim on the cluster, so that `clusterctl move` cancels nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {{- include "bootdrop.webhookMetadata" . | nindent 2 }}

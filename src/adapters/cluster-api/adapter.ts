@@ -7,10 +7,11 @@ import { Controller } from './controller.js';
 import { AdapterError } from './errors.js';
 import { Events } from './events.js';
 import { Kube, loadKubeConfig } from './kube.js';
+import { LateRefreshes } from './late-refreshes.js';
 import { CLUSTER_NAME, registeredName } from './objects.js';
 import { createWebhooks, type Tls } from './webhooks.js';
 
-export interface AdapterOptions extends Pick<Context, 'ttlSeconds' | 'parseYaml'> {
+export interface AdapterOptions extends Pick<Context, 'ttlSeconds' | 'parseYaml' | 'only'> {
   client: Client;
   log: Logger;
   kubeconfig?: string;
@@ -31,7 +32,7 @@ export interface Adapter {
 
 /** Serves the webhooks and runs the controller. It needs the API server to start, but neither the service nor Cluster API. */
 export async function startAdapter(options: AdapterOptions): Promise<Adapter> {
-  const { client, log, ttlSeconds, parseYaml, tls, listen, webhookSecret } = options;
+  const { client, log, ttlSeconds, parseYaml, only, tls, listen, webhookSecret } = options;
   const kube = new Kube(loadKubeConfig(options.kubeconfig));
   const manager = options.manager ?? (await kube.namespace('kube-system')).metadata?.uid ?? '';
   const caches = {
@@ -39,7 +40,9 @@ export async function startAdapter(options: AdapterOptions): Promise<Adapter> {
     machines: new Cache(kube, 'machines', log),
     machinepools: new Cache(kube, 'machinepools', log),
   };
-  const context: Context = { client, kube, caches, events: new Events(kube, log), log, manager, ttlSeconds, parseYaml };
+  const stop = new AbortController();
+  const parts = { caches, events: new Events(kube, log), lateRefreshes: new LateRefreshes(options, stop.signal) };
+  const context: Context = { ...parts, client, kube, log, manager, ttlSeconds, parseYaml, only };
   const controller = new Controller(context);
   const app = createWebhooks({
     tls,
@@ -59,7 +62,6 @@ export async function startAdapter(options: AdapterOptions): Promise<Adapter> {
   const url = await app.listen(listen).catch(({ code }: NodeJS.ErrnoException) => {
     throw new AdapterError(`Cannot listen on ${listen.host}:${listen.port} (${code}). Check --listen.`);
   });
-  const stop = new AbortController();
   const running = controller.run(options.resyncSeconds, stop.signal);
   log.info({ url, manager }, 'adapter started');
   return {

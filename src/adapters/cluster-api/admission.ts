@@ -15,7 +15,7 @@ import {
   registeredName,
   settingOf,
 } from './objects.js';
-import { findRegistered } from './registration.js';
+import { findRegistered, mayManage, parkedAt } from './registration.js';
 import { ALLOW, type Request, type Verdict } from './review.js';
 import { planRendered, type Rendered, submitRendered } from './submission.js';
 
@@ -69,12 +69,12 @@ function keepAsItIs(request: Request, config: Reference): Verdict {
   return { allowed: false, status: { code: 409, reason: 'AlreadyExists', message } };
 }
 
-async function requireRegistered(context: Context, { metadata }: CapiCluster): Promise<void> {
-  const name = registeredName(metadata);
+async function requireRegistered(context: Context, object: CapiCluster): Promise<void> {
+  const name = registeredName(object.metadata);
   const cluster = await findRegistered(context, name);
   if (!cluster) throw new AdapterError(`Cluster ${name} is not registered yet. Its Events say why.`);
   // The other's controller would find no Machine for the delivery, and cancel it.
-  if (cluster.manager && cluster.manager !== context.manager) {
+  if (!mayManage(context, object, cluster)) {
     throw new AdapterError(`Cluster ${name} is managed from another management cluster. Its Events say what to do.`);
   }
 }
@@ -137,23 +137,25 @@ export async function admitSecret(context: Context, request: Request, key: strin
     );
     return ALLOW;
   }
+  // A move brings Secrets from before their cluster opted in, those of configs that a pool has left behind among them.
+  if (!oldObject && isOnHold(cluster) && (!owner || machineSpec(owner).bootstrap?.dataSecretName)) return ALLOW;
   if (!owner) return keepAsItIs(request, config);
-  // A move brings the Secrets of machines that were made before their cluster opted in.
-  if (!oldObject && isOnHold(cluster) && machineSpec(owner).bootstrap?.dataSecretName) return ALLOW;
-  return replace(context, request, cluster, { owner, payload, secretName: object.metadata.name }, key).catch(
-    (error) => {
-      warn('SubmissionFailed', explain(error));
-      throw error;
-    },
-  );
+  const rendered = { owner, payload, secretName: object.metadata.name };
+  return replace(context, request, cluster, rendered, key).catch((error) => {
+    if (!dryRun) context.lateRefreshes.add(rendered, error);
+    warn('SubmissionFailed', explain(error));
+    throw error;
+  });
 }
 
-/** Gives up the claim before a pause takes effect, so that the deletions of a move are never taken for the cluster's end. */
+/** Parks the claim before a pause takes effect, so that the deletions of a move are never taken for the cluster's end. */
 export async function admitCluster(
   { client, manager }: Context,
   { namespace, object, dryRun }: Request,
 ): Promise<Verdict> {
   const name = registeredName({ namespace, name: object.metadata.name });
-  if (object.spec?.paused && !dryRun) await unless(['invalid_request'], client.unclaimCluster(name, manager));
+  if (!object.spec?.paused || dryRun) return ALLOW;
+  const parking = client.claimCluster(name, parkedAt(object.spec.controlPlaneEndpoint), manager);
+  await unless(['invalid_request', 'cluster_not_found', 'cluster_managed'], parking);
   return ALLOW;
 }

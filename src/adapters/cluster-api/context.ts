@@ -3,16 +3,20 @@ import type { Client } from '../../client/client.js';
 import type { Cache } from './cache.js';
 import type { Events } from './events.js';
 import type { Kube } from './kube.js';
+import type { LateRefreshes } from './late-refreshes.js';
 
 export interface Context {
   client: Client;
   kube: Kube;
   caches: { [R in 'clusters' | 'machines' | 'machinepools']: Cache<R> };
   events: Events;
+  lateRefreshes: LateRefreshes;
   log: Logger;
   /** This management cluster's name in the service's claims. */
   manager: string;
   ttlSeconds: number;
+  /** The names of the Clusters that the webhooks are limited to. */
+  only?: string[];
   /** Throws an error whose message may be shown. */
   parseYaml: (name: string, text: string) => unknown;
 }

@@ -55,13 +55,20 @@ async function keepOrCancel(context: Context, pass: Pass, delivery: Delivery | P
   return undefined;
 }
 
+interface Notes {
+  /** It has reached the cap on its life. */
+  isCapped?: boolean;
+  /** It has been checked for wrapping. */
+  isChecked?: boolean;
+}
+
 export class Deliveries {
-  /** For each cluster, the waiting deliveries that have reached the cap on their life, and those checked for wrapping. */
-  readonly #noted = new Map<string, Map<string, { isCapped?: boolean; isChecked?: boolean }>>();
+  /** For each cluster, by the ids of its waiting deliveries. */
+  readonly #noted = new Map<string, Map<string, Notes>>();
 
   constructor(private readonly context: Context) {}
 
-  async #tend(machine: Owner, delivery: Delivery, noted: { isCapped?: boolean; isChecked?: boolean }): Promise<void> {
+  async #tend(machine: Owner, delivery: Delivery, noted: Notes): Promise<void> {
     const { client, events, ttlSeconds } = this.context;
     if (hasNode(machine)) {
       await unless(['id_mismatch'], client.report(delivery, 'joined'));
@@ -79,8 +86,6 @@ export class Deliveries {
         `The pointer cannot be renewed again, and stops working at ${delivery.expiresAt}.`,
       );
     }
-    if (!noted.isChecked) await checkWrapping(this.context, machine, delivery);
-    noted.isChecked = true;
   }
 
   /** One delivery's failure does not hold up the others. The first is thrown at the end. */
@@ -103,7 +108,10 @@ export class Deliveries {
       if (!owner) return;
       if (pass.isFull) await showOutcome(this.context, owner, delivery);
       const notes = noted.get(delivery.id);
-      if (notes && !('pool' in delivery)) await this.#tend(owner, delivery, notes);
+      if (!notes) return;
+      if (!('pool' in delivery)) await this.#tend(owner, delivery, notes);
+      if (!notes.isChecked) await checkWrapping(this.context, owner, delivery.format);
+      notes.isChecked = true;
     };
     const rest = found.values();
     const work = async (): Promise<void> => {

@@ -20,6 +20,7 @@ export interface Resources {
   machines: Owner;
   machinepools: Owner;
   awsmachines: AwsMachine;
+  awsmachinepools: AwsMachine;
 }
 export type Resource = keyof Resources;
 
@@ -29,7 +30,7 @@ const VERSIONS = ['v1beta2', 'v1beta1'];
 const TIMEOUT_MS = 10_000;
 const PAGE_SIZE = 500;
 
-const groupOf = (plural: Resource): string => `${plural === 'awsmachines' ? 'infrastructure.' : ''}cluster.x-k8s.io`;
+const groupOf = (plural: Resource): string => `${plural.startsWith('aws') ? 'infrastructure.' : ''}cluster.x-k8s.io`;
 
 function statusIn({ body }: ApiException<unknown>): { message?: string; details?: { name?: string } } {
   try {

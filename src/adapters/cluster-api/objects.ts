@@ -26,8 +26,13 @@ export interface KubeObject {
   };
 }
 
+export interface Endpoint {
+  host?: string;
+  port?: number;
+}
+
 export interface CapiCluster extends KubeObject {
-  spec?: { paused?: boolean };
+  spec?: { paused?: boolean; controlPlaneEndpoint?: Endpoint };
 }
 
 interface MachineSpec {

@@ -1,22 +1,45 @@
 /**
- * A Cluster's life in the service. A claim means "this management cluster has the Cluster, and not paused". It is given up
- * on a pause, with which every move begins. So a claimed cluster without a Cluster was deleted, even if nobody saw it go.
+ * A Cluster's life in the service. A claim means "this management cluster has the Cluster, and not paused". It is parked at a
+ * pause, with which every move begins. So a claimed cluster without a Cluster was deleted, even if nobody saw it go.
  */
+import { createHash } from 'node:crypto';
 import type { Cluster, ClusterSpec } from '../../client/client.js';
 import type { Context } from './context.js';
 import { AdapterError, explain, unless } from './errors.js';
-import { type CapiCluster, CONFIG, ENABLED, isEnabled, isKnown, isOnHold, registeredName } from './objects.js';
+import {
+  type CapiCluster,
+  CONFIG,
+  ENABLED,
+  type Endpoint,
+  isEnabled,
+  isKnown,
+  isOnHold,
+  registeredName,
+} from './objects.js';
 
 const CONFIG_KEY = 'cluster.yaml';
+
+/** Who has a paused cluster. A move keeps its endpoint, and another Cluster of the same name has another and cannot resume it. */
+export const parkedAt = ({ host = '', port = 0 }: Endpoint = {}): string =>
+  `paused.${createHash('sha256').update(`${host}:${port}`).digest('hex').slice(0, 16)}`;
+
+/** Whether this Cluster, here, may act on what the service has under its name. */
+export const mayManage = ({ manager }: Context, object: CapiCluster, cluster: Cluster): boolean =>
+  [undefined, manager, parkedAt(object.spec?.controlPlaneEndpoint)].includes(cluster.manager);
 
 export const findRegistered = ({ client }: Context, name: string): Promise<Cluster | undefined> =>
   unless(['cluster_not_found'], client.getCluster(name));
 
-async function readSpec({ kube, parseYaml }: Context, { metadata }: CapiCluster): Promise<ClusterSpec> {
+async function readSpec({ kube, parseYaml, only }: Context, { metadata }: CapiCluster): Promise<ClusterSpec> {
   const { namespace, annotations } = metadata;
   if (!isEnabled(await kube.namespace(namespace))) {
     throw new AdapterError(
       `Namespace ${namespace} lacks the label ${ENABLED}=true, so bootstrap data there is not protected. Add the label.`,
+    );
+  }
+  if (only && !only.includes(metadata.name)) {
+    throw new AdapterError(
+      `The webhooks are limited to other clusters, so bootstrap data is not protected. Add ${metadata.name} to the chart's adapter.webhook.clusters.`,
     );
   }
   const name = annotations?.[CONFIG]?.trim();
@@ -59,16 +82,17 @@ export class Registration {
     const name = registeredName(object.metadata);
     let cluster = found;
     if (!isKnown(object) && cluster?.manager !== manager) return undefined;
+    const parked = parkedAt(object.spec?.controlPlaneEndpoint);
     if (isOnHold(object)) {
-      if (cluster?.manager === manager) await client.unclaimCluster(name, manager);
-      return cluster?.state === 'ready' && (cluster.manager ?? manager) === manager ? cluster : undefined;
+      if (cluster?.manager === manager) await client.claimCluster(name, parked, manager);
+      return cluster?.state === 'ready' && mayManage(this.context, object, cluster) ? cluster : undefined;
     }
     if (cluster?.state === 'exported') {
       await events.warning(object, 'Exported', `${name} was handed to another bootdrop. Move the Cluster there too.`);
       return undefined;
     }
     const claim = async (current: Cluster): Promise<Cluster> =>
-      current.manager === manager ? current : client.claimCluster(name, manager);
+      current.manager === manager ? current : client.claimCluster(name, manager, parked);
     try {
       cluster &&= await claim(cluster);
       if (isEnabled(object) && (isFull || cluster?.state !== 'ready'))

@@ -15,7 +15,12 @@ const Reviewed = z.object({
       .nullish(),
   }),
   data: Texts,
-  spec: z.object({ paused: z.boolean().nullish() }).nullish(),
+  spec: z
+    .object({
+      paused: z.boolean().nullish(),
+      controlPlaneEndpoint: z.object({ host: z.string(), port: z.number() }).partial().optional(),
+    })
+    .nullish(),
 });
 
 export const Review = z.object({

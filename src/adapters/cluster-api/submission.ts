@@ -1,5 +1,5 @@
 import { createHmac } from 'node:crypto';
-import type { Delivery, MachineRef, Submitted, SubmittedPool, SubmitOptions } from '../../client/client.js';
+import type { Client, Delivery, MachineRef, Submitted, SubmittedPool, SubmitOptions } from '../../client/client.js';
 import type { Context } from './context.js';
 import { hasCode } from './errors.js';
 import { clusterOf, isPool, type Owner, registeredName, roleOf, settingOf } from './objects.js';
@@ -21,6 +21,11 @@ const optionsOf = (owner: Owner): Pick<SubmitOptions, 'role' | 'format' | 'backe
   format: settingOf(owner, 'format') as SubmitOptions['format'],
   backend: settingOf(owner, 'backend') as SubmitOptions['backend'],
 });
+
+export function submitPool(client: Client, { owner, payload, secretName }: Rendered): Promise<SubmittedPool> {
+  const ref = { cluster: registeredName(clusterOf(owner)), pool: owner.metadata.name };
+  return client.submitPool(ref, payload, { ...optionsOf(owner), revision: secretName });
+}
 
 /** A name that an ended delivery holds, such as that of an earlier Machine, is freed first. */
 async function submitAs(
@@ -46,12 +51,10 @@ export async function submitRendered(
   rendered: Rendered,
   key: string,
 ): Promise<Submitted | SubmittedPool> {
-  const { owner, payload, secretName } = rendered;
+  const { owner, payload } = rendered;
   const cluster = registeredName(clusterOf(owner));
   const { name } = owner.metadata;
-  if (isPool(owner)) {
-    return context.client.submitPool({ cluster, pool: name }, payload, { ...optionsOf(owner), revision: secretName });
-  }
+  if (isPool(owner)) return submitPool(context.client, rendered);
   return submitAs(context, { cluster, machine: name }, rendered).catch((error) => {
     if (!hasCode(error, 'payload_conflict')) throw error;
     const hash = createHmac('sha256', key)

@@ -1,4 +1,11 @@
-import { Cluster, ClusterParams as params, ClusterSpec, Diagnosis, ManagerParams } from '../../api/clusters.js';
+import {
+  ClaimQuery,
+  Cluster,
+  ClusterParams as params,
+  ClusterSpec,
+  Diagnosis,
+  ManagerParams,
+} from '../../api/clusters.js';
 import { pageOf, PageQuery } from '../../api/common.js';
 import { coversCluster } from '../../model/access.js';
 import {
@@ -96,10 +103,12 @@ export function clusterRoutes(app: Router): void {
         summary: 'Claim a cluster for one controller',
         tags,
         params: ManagerParams,
+        querystring: ClaimQuery,
         response: { 200: Cluster },
       },
     },
-    async ({ context, params: { cluster, manager } }) => presentCluster(await claimCluster(context, cluster, manager)),
+    async ({ context, params: { cluster, manager }, query }) =>
+      presentCluster(await claimCluster(context, cluster, manager, query.from)),
   );
 
   app.delete(

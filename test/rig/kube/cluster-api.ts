@@ -5,7 +5,13 @@ import { eventually } from '../service.js';
 const CORE = 'cluster.x-k8s.io';
 const INFRASTRUCTURE = `infrastructure.${CORE}`;
 const BOOTSTRAP = `bootstrap.${CORE}`;
-const GROUPS = { Cluster: CORE, Machine: CORE, MachinePool: CORE, AWSMachine: INFRASTRUCTURE };
+const GROUPS = {
+  Cluster: CORE,
+  Machine: CORE,
+  MachinePool: CORE,
+  AWSMachine: INFRASTRUCTURE,
+  AWSMachinePool: INFRASTRUCTURE,
+};
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 export const CLUSTER_NAME = `${CORE}/cluster-name`;
 export const ENABLED = { 'bootdrop/enabled': 'true' };
@@ -72,7 +78,10 @@ export class Workload {
     const text = typeof settings === 'string' ? settings : JSON.stringify(settings);
     if (settings) await this.create('ConfigMap', { metadata: { name: this.name }, data: { 'cluster.yaml': text } });
     const optIn = settings && { labels: ENABLED, annotations: { 'bootdrop/config': this.name } };
-    await this.create('Cluster', { metadata: { name: this.name, ...optIn }, spec: {} });
+    await this.create('Cluster', {
+      metadata: { name: this.name, ...optIn },
+      spec: { controlPlaneEndpoint: { host: randomUUID(), port: 6443 } },
+    });
     return this;
   }
 
@@ -93,6 +102,7 @@ export class Workload {
 
   addPool(name, config, annotations) {
     const template = { metadata: { annotations }, spec: this.#machineSpec(config) };
+    template.spec.infrastructureRef.kind = 'AWSMachinePool';
     return this.create('MachinePool', { metadata: { name }, spec: { clusterName: this.name, template } });
   }
 

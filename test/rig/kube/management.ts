@@ -25,7 +25,10 @@ export async function startManagement(t, version) {
     ended: ({ registered }, machine, state, timeoutMs) =>
       management.until(() => client.get({ cluster: registered, machine }), { state, storage: 'erased' }, timeoutMs),
     claimed: ({ registered }) =>
-      eventually('the claim', async () => (await client.getCluster(registered).catch(() => ({}))).manager),
+      eventually(
+        'the claim',
+        async () => /^(?!paused\.).+/.exec((await client.getCluster(registered).catch(() => ({}))).manager ?? '')?.[0],
+      ),
     /** A Cluster in a namespace of its own, once it is registered. */
     addCluster: async (namespace, settings = { provider: 'local' }) => {
       const workload = await new Workload(kube, namespace, 'prod').add(settings);
