@@ -110,8 +110,7 @@ await t.test('only the adapter has a role, and it cannot read Secrets', async (t
     [
       'get,list,watch cluster.x-k8s.io clusters,machines,machinepools',
       'get  configmaps,namespaces',
-      'get infrastructure.cluster.x-k8s.io awsmachinepools',
-      'get infrastructure.cluster.x-k8s.io awsmachines',
+      'get infrastructure.cluster.x-k8s.io awsmachines,awsmachinepools',
       'create  events',
     ],
   );
