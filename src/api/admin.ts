@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { ACTIONS, RESERVED_ACTORS } from '../model/access.js';
 import { SWEEP_RESULTS } from '../model/sweep.js';
-import { BACKENDS } from '../model/terms.js';
+import { RECORDED_BACKENDS } from '../model/terms.js';
 import { Name, PageQuery, Time } from './common.js';
 
 const ClusterPattern = z
@@ -80,14 +80,14 @@ export const SweepReport = z
   .object({
     orphans: z.array(
       z.object({
-        backend: z.enum(BACKENDS),
+        backend: z.enum(RECORDED_BACKENDS),
         name: z.string(),
         expiresAt: Time.optional(),
         result: z.enum(SWEEP_RESULTS),
         reason: z.string().optional(),
       }),
     ),
-    errors: z.array(z.object({ cluster: z.string(), backend: z.enum(BACKENDS), detail: z.string() })),
+    errors: z.array(z.object({ cluster: z.string(), backend: z.enum(RECORDED_BACKENDS), detail: z.string() })),
   })
   .meta({ id: 'SweepReport' });
 export type SweepReport = z.infer<typeof SweepReport>;

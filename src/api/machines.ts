@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { EVENT_TYPES } from '../model/delivery.js';
-import { ACCESS_MODES, BACKENDS, FORMATS, OUTCOMES, PHASES, STATES, STORAGE_STATES } from '../model/terms.js';
+import { ACCESS_MODES, BACKENDS, FORMATS, OUTCOMES, PHASES, RECORDED_BACKENDS, STATES, STORAGE_STATES } from '../model/terms.js';
 import { Name, PageQuery, QueryFlag, queryInteger, Time } from './common.js';
 
 export const MAX_WAIT_SECONDS = 300;
@@ -8,7 +8,7 @@ export const MAX_WAIT_SECONDS = 300;
 const TtlSeconds = z.int().min(1);
 const FORMAT_NAMES = [...FORMATS, 'cloud-config'] as const;
 
-const options = {
+export const submissionOptions = {
   role: Name.optional().describe('Default `node`.'),
   format: z
     .preprocess((value) => (typeof value === 'string' ? value.trim().toLowerCase() : value), z.enum(FORMAT_NAMES))
@@ -31,13 +31,13 @@ export const Submission = z
     data: z
       .string({ error: 'must be the payload in base64. To send a file as it is, use a content type other than JSON' })
       .describe('The payload, in base64.'),
-    ...options,
+    ...submissionOptions,
   })
   .meta({ id: 'Submission' });
 export type Submission = z.infer<typeof Submission>;
 
 export const SubmitQuery = z.strictObject({
-  ...options,
+  ...submissionOptions,
   ttlSeconds: queryInteger(1, Number.MAX_SAFE_INTEGER).optional(),
   dryRun: QueryFlag.optional().describe('Gives the plan and stores nothing.'),
 });
@@ -59,7 +59,7 @@ const chosen = {
   machine: z.string(),
   role: z.string(),
   format: z.enum(FORMATS),
-  backend: z.enum(BACKENDS),
+  backend: z.enum(RECORDED_BACKENDS),
   access: z.enum(ACCESS_MODES).describe('`bearer`: the pointer alone can read the payload.'),
   successFile: z.string().optional(),
   expiresAt: Time,

@@ -36,6 +36,10 @@ const STEPS: Record<string, string> = {
 
 function whyWaiting({ events, backend, format }: Delivery): string {
   const last = events.findLast(({ type }) => type === 'note' || type === 'fetched');
+  if (backend === 'ssh') {
+    const seen = last?.type === 'note' ? `stopped (${last.detail})` : `has ${last ? 'sent the payload' : 'not connected'}`;
+    return `The push ${seen}. If the command is no longer running, run it again: it never joins twice.`;
+  }
   if (last?.type === 'note')
     return `The fetch fails (${last.detail}). ${NOTES.find(([pattern]) => pattern.test(last.detail ?? ''))?.[1]}`;
   if (format === 'talos' && last) return 'It was fetched. Talos cannot report, so the controller must.';
@@ -57,6 +61,8 @@ export function likelyCause(delivery: Delivery): string | undefined {
   if (state !== 'failed') return undefined;
   if (!failure?.step) return 'The join failed, by a report that gave no step.';
   const status = failure.exitStatus === undefined ? '' : ` with exit status ${failure.exitStatus}`;
+  if (delivery.backend === 'ssh')
+    return `The push failed in ${failure.step}${status}. Run it again; --log keeps the machine's output.`;
   return `The join failed in ${failure.step}${status}. ${STEPS[failure.step] ?? "The node's own log has the output."}`;
 }
 

@@ -1,5 +1,6 @@
 import { AdapterError } from '../adapters/cluster-api/errors.js';
 import { RehearsalError } from '../adapters/rehearse/node.js';
+import { PushError } from '../adapters/ssh/errors.js';
 import { ClientError } from '../client/client.js';
 import { BootdropError } from '../model/errors.js';
 
@@ -10,7 +11,7 @@ export const EXIT = {
     'It did not work: a bad file or setting, a failed check, a delivery that failed, expired or was cancelled',
   ],
   usage: [2, 'The command line is wrong'],
-  unavailable: [3, 'The service, its ledger or a cloud did not answer. Trying again may work'],
+  unavailable: [3, 'The service, its ledger, a cloud or a machine did not answer. Trying again may work'],
   denied: [4, 'The token is wrong, or does not cover this'],
   notFound: [5, 'There is no such cluster, machine, pool or token'],
   conflict: [6, 'The name is in use, or its delivery has ended'],
@@ -40,6 +41,7 @@ export function exitWith(outcome: keyof typeof EXIT): void {
 export function explain(error: unknown): { line: string; outcome: keyof typeof EXIT } | undefined {
   if (error instanceof BootdropError || error instanceof RehearsalError || error instanceof AdapterError)
     return { line: error.message, outcome: 'failed' };
+  if (error instanceof PushError) return { line: error.message, outcome: error.passing ? 'unavailable' : 'failed' };
   if (!(error instanceof ClientError)) return undefined;
   const line =
     error.status === 401

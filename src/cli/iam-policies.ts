@@ -7,6 +7,7 @@ import { ROLE_ARN } from '../api/providers/aws.js';
 import type { ClusterSpec as Spec } from '../model/cluster.js';
 import { BootdropError } from '../model/errors.js';
 import { type AwsSettings, bucketOf } from '../model/providers/aws.js';
+import { bastionStatements } from '../policies/aws-bastion.js';
 import { backstopRules, bucketStatements, mergePolicy, roleIn } from '../policies/aws-bucket.js';
 import { assumeStatement, nodeStatements, scopeOf, serviceStatements } from '../policies/aws-identity.js';
 import { policy } from '../policies/document.js';
@@ -64,6 +65,7 @@ export function clusterPolicies({ cluster, file, serviceRole, ...options }: Poli
   const scope = { ...scopeOf(cluster, spec, { partition, account }), cluster };
 
   const policies = new Map<string, object>([['service', policy(serviceStatements(scope))]]);
+  if (spec.aws.bastion) policies.set('bastion', policy(bastionStatements(scope, spec.aws.bastion)));
   if (assumeRole) policies.set('assume', policy([assumeStatement(assumeRole.arn)]));
   for (const [role, arns] of Object.entries(readers)) {
     const abroad = arns.every((arn) => (roleIn(arn)?.account ?? account) !== account);

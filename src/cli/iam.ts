@@ -17,6 +17,7 @@ const FLAGS: Record<Parameter, string> = {
   AssumeRoleArn: '--assume-role <ARN>',
   BucketName: '--bucket <NAME>',
   PresignedUrls: '--presigned-urls <true|false>',
+  Bastions: '--bastions <true|false>',
   KmsKeyArn: '--kms-key <ARN>',
   ClusterName: '--cluster <NAME>',
   ControlPlaneRoleName: '--control-plane-role <NAME>',
@@ -71,7 +72,7 @@ export function iamCommand(): Command {
     .description("write the CloudFormation template, or a cluster's policies as JSON, without calling AWS")
     .option('--cluster <NAME>', "the cluster's name")
     .option('--file <FILE>', 'its settings, in JSON or YAML; - is standard input')
-    .option('--policy <WHICH>', 'only one: service, assume, bucket, lifecycle or node/ROLE')
+    .option('--policy <WHICH>', 'only one: service, bastion, assume, bucket, lifecycle or node/ROLE')
     .option('--account <ID>', "the cluster's account (default: that of its ARNs)")
     .option('--service-role <ARN>', "the service's role, which a bucket's policy names if URLs are presigned")
     .action(runPrint);

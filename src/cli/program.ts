@@ -15,6 +15,7 @@ import { keysCommand } from './keys.js';
 import { ledgerCommand } from './ledger.js';
 import { machineCommands } from './machines.js';
 import { poolCommand } from './pool.js';
+import { pushCommand } from './push.js';
 import { rehearseCommand } from './rehearse.js';
 import { serveCommand } from './serve.js';
 import { submitCommand } from './submit.js';
@@ -34,7 +35,7 @@ export function createProgram(): Command {
   const program = new Command('bootdrop').description(description).version(version);
   const groups = {
     'Getting started:': [rehearseCommand(), initCommand(), serveCommand(), configCommand(), iamCommand()],
-    'Machines:': [submitCommand(), ...machineCommands(), describeCommand(), inspectCommand()],
+    'Machines:': [submitCommand(), pushCommand(), ...machineCommands(), describeCommand(), inspectCommand()],
     'Pools and clusters:': [poolCommand(), clusterCommand(), doctorCommand(), clusterApiCommand()],
     'Administration:': [tokenCommand(), auditCommand(), sweepCommand(), keysCommand(), ledgerCommand()],
   };

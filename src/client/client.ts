@@ -4,11 +4,13 @@ import type { Cluster, ClusterSpec, Diagnosis } from '../api/clusters.js';
 import type { Page } from '../api/common.js';
 import type { Delivery, Plan, Submission, Submitted } from '../api/machines.js';
 import type { Pool, PoolPlan, PoolSubmission, SubmittedPool } from '../api/pools.js';
+import type { Bastion, BastionRequest, PushEvent, PushOutcome, PushRequest } from '../api/pushes.js';
 import type { AbandonRequest, Declined, Export, Import, Recipient } from '../api/transfers.js';
 import { type Call, ClientError, type ClientOptions, send } from './transport.js';
 
 export { ClientError, type ClientOptions } from './transport.js';
 export type { AuditRecord, CreatedToken, Keys, SweepReport, Token, TokenRequest };
+export type { Bastion, BastionRequest, PushEvent, PushOutcome, PushRequest };
 export type { Export, Import, Recipient };
 export type { Cluster, ClusterSpec, Delivery, Diagnosis, Plan, Pool, PoolPlan, Submitted, SubmittedPool };
 
@@ -42,6 +44,8 @@ export interface ListOptions {
 
 /** A sweep lists every store. */
 const SWEEP_SECONDS = 600;
+/** An instance has to start, or another request that is making one has to end. */
+const BASTION_SECONDS = 120;
 
 const clusterPath = (cluster: string): string => `/v1/clusters/${encodeURIComponent(cluster)}`;
 
@@ -233,6 +237,32 @@ export class Client {
     } catch (error) {
       if (!(error instanceof ClientError && /^(?:cluster|delivery|pool)_not_found$/.test(error.code))) throw error;
     }
+  }
+
+  /** Records a delivery that the caller makes over SSH, or gives the one that is waiting or has worked. */
+  beginPush(ref: MachineRef, request: PushRequest): Promise<Delivery> {
+    return this.#json({ method: 'PUT', path: about(ref, '/push').path, body: request, waitSeconds: BASTION_SECONDS });
+  }
+
+  /** Throws `delivery_ended` if it has, so that nothing is sent for a push that was cancelled. */
+  notePush(ref: MachineRef, event: PushEvent): Promise<Delivery> {
+    return this.#json({ method: 'POST', ...about(ref, '/push/events'), body: event });
+  }
+
+  endPush(ref: MachineRef, outcome: PushOutcome): Promise<Delivery> {
+    return this.#json({ method: 'POST', ...about(ref, '/push/outcome'), body: outcome });
+  }
+
+  /** `bastion` is 32 random hex digits of the caller's, so that a repeat makes no second one. */
+  makeBastion(ref: MachineRef, bastion: string, request: BastionRequest): Promise<Bastion> {
+    const where = about(ref, `/push/bastions/${encodeURIComponent(bastion)}`);
+    return this.#json({ method: 'PUT', ...where, body: request, waitSeconds: BASTION_SECONDS });
+  }
+
+  /** Hands a bastion to the reaper: at once, or after the time for which it was to be kept. */
+  releaseBastion(ref: MachineRef, bastion: string): Promise<void> {
+    const where = about(ref, `/push/bastions/${encodeURIComponent(bastion)}`);
+    return this.#json({ method: 'DELETE', ...where, waitSeconds: BASTION_SECONDS });
   }
 
   /** The answer has the token's secret, which cannot be had again. */

@@ -21,6 +21,7 @@ import { healthRoutes } from './routes/health.js';
 import { machineRoutes, submitRoute } from './routes/machines.js';
 import { nodeRoutes } from './routes/nodes.js';
 import { poolRoutes, submitPoolRoute } from './routes/pools.js';
+import { pushRoutes } from './routes/pushes.js';
 import { exportRoutes, importRoutes } from './routes/transfers.js';
 import type { Router } from './routing.js';
 
@@ -118,7 +119,7 @@ export async function createServer(
   if (audience === 'nodes') return app;
   const [guard, budgets] = [callerGuard(context, adminToken), createBudgets()];
   const everyday = [clusterRoutes, submitRoute, machineRoutes, submitPoolRoute, poolRoutes];
-  for (const routes of [...everyday, adminRoutes, exportRoutes, importRoutes]) {
+  for (const routes of [...everyday, pushRoutes, adminRoutes, exportRoutes, importRoutes]) {
     mount((router) => routes(router, budgets), guard);
   }
   return app;

@@ -81,7 +81,8 @@ async function distrust(db: Db, now: number): Promise<void> {
   await db.deleteFrom('deliveries').where('state', '=', 'waiting').where('storage', '=', 'storing').execute();
   const waiting = db.updateTable('deliveries').where('state', '=', 'waiting').where('storage', '=', 'stored');
   // Checking can write tags, and an exported cluster's objects may be the target's.
-  await waiting.set({ unverified: 1 }).where('paused_expiry', 'is', null).execute();
+  // A push has no envelope to check, and keeps its expiry.
+  await waiting.set({ unverified: 1 }).where('paused_expiry', 'is', null).where('backend', '!=', 'ssh').execute();
   await waiting.set({ fingerprint: '' }).where('kind', '=', 'pool').execute();
   await audit({ db, now, actor: SERVICE_ACTOR, announce() {} }, 'restored', {});
 }

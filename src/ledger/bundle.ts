@@ -1,6 +1,6 @@
 /** What one installation hands another, before it is encrypted. A released version keeps its meaning. */
 import { z } from 'zod';
-import { ACCESS_MODES, BACKENDS, FORMATS, PROVIDERS, STATES, STORAGE_STATES } from '../model/terms.js';
+import { ACCESS_MODES, BACKENDS, FORMATS, PROVIDERS, RECORDED_BACKENDS, STATES, STORAGE_STATES } from '../model/terms.js';
 import { TRANSFER_ID } from '../model/transfer.js';
 
 export const BUNDLE_VERSION = 1;
@@ -21,7 +21,7 @@ export const DeliveryColumns = z.object({
   latest: z.literal(1).nullable(),
   role: text,
   format: z.enum(FORMATS),
-  backend: z.enum(BACKENDS),
+  backend: z.enum(RECORDED_BACKENDS),
   access: z.enum(ACCESS_MODES),
   state: z.enum(STATES),
   storage: z.enum(STORAGE_STATES),
@@ -70,7 +70,7 @@ export const Bundle = Move.extend({
       name: text,
       delivery_id: text,
       site_id: text,
-      backend: z.enum(BACKENDS),
+      backend: z.enum(RECORDED_BACKENDS),
       location: Location,
       fenced: flag,
       state: z.enum(['stored', 'erasing', 'erased']),

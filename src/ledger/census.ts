@@ -1,5 +1,6 @@
 import type { BackendName, State } from '../model/terms.js';
 import type { Database } from './database.js';
+import { keptBastions } from './pushes.js';
 
 export interface Counts {
   byState: { state: State; count: number }[];
@@ -32,6 +33,8 @@ export function census(database: Database): Promise<Counts> {
         eb.fn.min('ended_at').as('endedAt'),
       ])
       .where('storage', 'in', ['storing', 'stored', 'erasing', 'retained'])
+      // A bastion that is kept on purpose is no late erasure.
+      .where((eb) => eb('backend', '!=', 'ssh').or('id', 'not in', keptBastions(db, database.clock.now())))
       .groupBy(['kind', 'storage', 'backend'])
       .execute(),
   }));

@@ -3,6 +3,7 @@ import { backoffMs } from '../model/runtime.js';
 import { audit } from './audit.js';
 import { clusterTopic, type Database, REAPER_TOPIC, type Tx } from './database.js';
 import type { Db } from './engine.js';
+import { dropKeptBastions } from './pushes.js';
 import { findCluster, isExported, refuseExported, toCluster } from './rows.js';
 import { release } from './transitions.js';
 
@@ -202,6 +203,7 @@ export class Clusters {
         .where('cluster', '=', name)
         .where((eb) => eb('deleted_at', 'is', null).or('state', '=', 'waiting'));
       for (const row of await held.execute()) await release(tx, row, 'Its cluster was removed.');
+      await dropKeptBastions(tx, name);
       await retireSites(tx, name);
     });
   }

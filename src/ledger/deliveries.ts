@@ -2,6 +2,7 @@ import type { Delivery, DeliveryEvent, DeliveryRecord, Report, Slot, StoredPart 
 import { BootdropError } from '../model/errors.js';
 import type { Kind, State, StorageState } from '../model/terms.js';
 import type { Database, Tx } from './database.js';
+import { dropKeptBastions } from './pushes.js';
 import { findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery, toPart, toRecords } from './rows.js';
 import type { DeliveryRow } from './schema.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, release } from './transitions.js';
@@ -119,6 +120,7 @@ export class Deliveries {
       if (latest && id !== undefined && id !== latest.id) return false;
       const held = inSlot(tx.db, slot).where((eb) => eb('latest', '=', 1).or('state', '=', 'waiting'));
       for (const row of await held.execute()) await release(tx, row);
+      if (latest?.backend === 'ssh') await dropKeptBastions(tx, slot.cluster, slot.name);
       return true;
     });
   }

@@ -7,6 +7,7 @@ import { type Export, targetOf } from '../model/transfer.js';
 import { audit } from './audit.js';
 import { type Database, REAPER_TOPIC, type Tx } from './database.js';
 import type { Db } from './engine.js';
+import { refuseOpenPushes } from './pushes.js';
 import { findCluster } from './rows.js';
 import type { DeliveryRow, ObjectRow, SiteRow, Tables } from './schema.js';
 
@@ -115,6 +116,7 @@ export class Exports {
     const { cluster, id, recipient, confirmation, createdAt } = begun;
     return this.database.write(async (tx) => {
       const { db, now } = tx;
+      await refuseOpenPushes(db, cluster);
       await db.insertInto('exports').values({ cluster, id, recipient, confirmation, created_at: createdAt }).execute();
       await db
         .updateTable('clusters')

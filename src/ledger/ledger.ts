@@ -14,6 +14,7 @@ import { Keys } from './keys.js';
 import { Locks } from './locks.js';
 import { migrate } from './migrate.js';
 import { Pools } from './pools.js';
+import { Pushes } from './pushes.js';
 import { Recovery } from './recovery.js';
 import { Secrets } from './secrets.js';
 import { Tokens } from './tokens.js';
@@ -31,6 +32,7 @@ export class Ledger {
   readonly keys: Keys;
   readonly locks: Locks;
   readonly pools: Pools;
+  readonly pushes: Pushes;
   readonly recovery: Recovery;
   readonly secrets: Secrets;
   readonly tokens: Tokens;
@@ -47,6 +49,7 @@ export class Ledger {
     this.keys = new Keys(database);
     this.locks = new Locks(database);
     this.pools = new Pools(database);
+    this.pushes = new Pushes(database);
     this.recovery = new Recovery(database);
     this.secrets = new Secrets(database);
     this.tokens = new Tokens(database);

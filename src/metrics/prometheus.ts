@@ -29,7 +29,7 @@ function ledgerGauges(registry: Registry, database: Database): () => Promise<voi
     const now = database.clock.now();
     const age = (times: (number | null)[]): number => Math.max(0, ...times.map((time) => (now - (time ?? now)) / 1000));
     for (const state of STATES) deliveries.set({ state }, byState.find((row) => row.state === state)?.count ?? 0);
-    for (const backend of BACKENDS) {
+    for (const backend of [...BACKENDS, 'ssh']) {
       const rows = held.filter((row) => row.backend === backend && row.storage === 'retained');
       retained.set(
         { backend },

@@ -1,5 +1,6 @@
 import type { Cluster, ClusterSetup, ClusterSpec, Location, NodeSettings, Site } from './cluster.js';
 import type { Naming } from './object-names.js';
+import type { BastionAddress, BastionOrder } from './push.js';
 import type { Clock } from './runtime.js';
 import type { Access, BackendName } from './terms.js';
 
@@ -155,6 +156,8 @@ export interface Provider {
   /** Checks the site and each role's access, changing nothing. What it cannot check is `skipped`, not thrown. */
   diagnose(cluster: Cluster): Promise<Check[]>;
   open(backend: BackendName, location: Location): Backend;
+  /** Makes a bastion that `open('aws-bastion', location)` can erase, however far this got. */
+  makeBastion?(name: string, location: Location, order: BastionOrder): Promise<BastionAddress>;
   /** Whether a location from a bundle has only addresses that `resolve` found. For a provider whose callers cannot choose them. */
   vouchesFor?(resolved: Location, imported: Location): boolean;
   /** Nothing, unless the location is that of a cluster with receipts. `resolve` refuses those without an object store. */

@@ -13,7 +13,9 @@ export const BACKENDS = [
   'gcp-secret-manager',
   'gcp-storage',
 ] as const;
-export type BackendName = (typeof BACKENDS)[number];
+/** Also what the ledger has of a push, which no submission can choose: `ssh` holds nothing, and `aws-bastion` is a machine. */
+export const RECORDED_BACKENDS = [...BACKENDS, 'ssh', 'aws-bastion'] as const;
+export type BackendName = (typeof RECORDED_BACKENDS)[number];
 
 export const PROVIDERS = ['local', 'aws', 'azure', 'gcp'] as const;
 export type ProviderName = (typeof PROVIDERS)[number];

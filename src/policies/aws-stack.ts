@@ -1,6 +1,7 @@
 /** The CloudFormation template of the IAM bootstrap. `infra/cloudformation/bootdrop-iam.json` is its output. */
 import { AWS_BACKENDS } from '../model/providers/aws.js';
 import { CONTROL_PLANE_ROLE, DEFAULT_ROLE } from '../model/terms.js';
+import { bastionStatements } from './aws-bastion.js';
 import {
   assumeStatement,
   nodeKeyStatements,
@@ -55,6 +56,7 @@ export const PARAMETERS = {
   AssumeRoleArn: optional('The roles that clusters name in aws.assumeRole; * is a wildcard', 'arn:[\\w+=,.@:/*-]+'),
   BucketName: optional(`A bucket that clusters name, besides ${OWN_BUCKETS}`, '[a-z0-9.-]{3,63}'),
   PresignedUrls: choice('Whether the service may read envelopes in S3, as presigned URLs need', ['false', 'true']),
+  Bastions: choice('Whether the service may make and remove bastions in EC2, for pushes', ['false', 'true']),
   KmsKeyArn: optional("The clusters' aws.kmsKey", String.raw`arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[\w-]+`),
   ClusterName: optional('The cluster to make node policies for', '[a-z0-9_][a-z0-9.-]{0,62}'),
   ControlPlaneRoleName: optional('The existing role of control-plane nodes, in place of a new one', ROLE_NAME),
@@ -135,6 +137,7 @@ function serviceGrants(): Grant[] {
     ['PresignPolicy', [is('PresignedUrls', 'true')], presigning(BUCKET)],
     ['BucketPresignPolicy', [is('PresignedUrls', 'true'), isNot('BucketName')], presigning(named)],
     ['KeyPolicy', [isNot('KmsKeyArn')], serviceKeyStatements({ ...SCOPE, ...KEY })],
+    ['BastionPolicy', [is('Bastions', 'true')], bastionStatements(SCOPE)],
     ['AssumePolicy', [isNot('AssumeRoleArn')], [assumeStatement('${AssumeRoleArn}')]],
   ];
 }

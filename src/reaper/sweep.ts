@@ -90,7 +90,7 @@ export async function sweep(parts: ReaperParts, request: SweepRequest): Promise<
     }
   };
   for (const { name: cluster, site } of clusters) {
-    for (const backend of site.backends) {
+    for (const backend of [...site.backends, ...(site.location.bastion ? ['aws-bastion' as const] : [])]) {
       if (listed.has(`${site.id} ${backend}`)) continue;
       listed.add(`${site.id} ${backend}`);
       try {

@@ -31,7 +31,7 @@ const mismatch = ({ name }: Target): BootdropError =>
     `If-Match names another delivery than the one that ${name} now has. Nothing was changed; GET it for its id.`,
   );
 
-async function find(context: Context, target: Target): Promise<Delivery> {
+export async function find(context: Context, target: Target): Promise<Delivery> {
   const { cluster, kind, name, id } = target;
   const delivery = await context.ledger.deliveries.latest(target);
   if (!delivery) {
@@ -80,6 +80,8 @@ export async function getPointer(context: Context, target: Target): Promise<Buff
   await context.ledger.clusters.refuseExported(target.cluster);
   const delivery = await find(context, target);
   if (!isLive(delivery, context.clock.now())) throw new BootdropError('envelope_gone', hasEnded(delivery).message);
+  if (delivery.backend === 'ssh')
+    throw new BootdropError('unsupported_combination', `${delivery.name} is pushed over SSH, so it has no pointer.`);
   const pointer = context.key.decrypt(requireStored(context, delivery), delivery.id);
   await context.ledger.audit.add('pointer-read', delivery, { [delivery.kind]: delivery.name });
   return pointer;
@@ -99,14 +101,15 @@ export async function renewMachine(context: Context, target: Target, ttlSeconds:
   const { id } = await find(context, target);
   return ledger.locks.hold(deliveryTopic(id), RENEWAL_LOCK_WAIT_MS, async () => {
     const delivery = await getDelivery(context, id);
-    requireStored(context, delivery);
+    const isPush = delivery.backend === 'ssh';
+    if (!isPush) requireStored(context, delivery);
     const wanted = clock.now() + ttlSeconds * 1000;
     // A cap that was lowered since does not take back time that the delivery has.
     const cap = Math.max(delivery.createdAt + maxLifetimeSeconds * 1000, delivery.expiresAt);
     const expiresAt = Math.min(wanted, cap, delivery.notAfter ?? cap);
     const why =
       expiresAt < cap
-        ? 'its presigned URL stops working then'
+        ? `its ${isPush ? 'bastion' : 'presigned URL'} stops working then`
         : `a delivery lives for at most ${maxLifetimeSeconds} seconds`;
     const warning = expiresAt < wanted ? `A renewal was cut short: ${why}.` : undefined;
     // The backend's own expiry must never come first. So it moves before a later expiry is recorded, and not at all for an earlier one.

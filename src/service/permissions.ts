@@ -7,6 +7,8 @@ export interface Permissions {
 
 /** What one delivery on each backend needs, for a plan to show. The docs of each provider have the whole policies. */
 export const PERMISSIONS: Record<BackendName, Permissions> = {
+  ssh: { service: [], node: [] },
+  'aws-bastion': { service: ['ec2:RunInstances', 'ec2:TerminateInstances'], node: [] },
   local: { service: [], node: [] },
   'aws-secrets-manager': {
     service: ['secretsmanager:CreateSecret', 'secretsmanager:TagResource', 'secretsmanager:DeleteSecret'],

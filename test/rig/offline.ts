@@ -7,6 +7,7 @@ Object.assign(process.env, {
   METADATA_SERVER_DETECTION: 'none',
   AWS_CONFIG_FILE: '/nonexistent',
   AWS_SHARED_CREDENTIALS_FILE: '/nonexistent',
+  BOOTDROP_ADDRESS_SERVICE: 'http://127.0.0.1:9',
   AWS_ENDPOINT_URL: 'http://127.0.0.1:9',
   AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
 });

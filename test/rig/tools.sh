@@ -79,3 +79,28 @@ start_moto() {
   export BOOTDROP_TEST_AWS_UPSTREAM=http://127.0.0.1:$port
   await_http "$BOOTDROP_TEST_AWS_UPSTREAM/moto-api/" 30
 }
+
+# ssh_layer SUITE: what installing OpenSSH's server and sudo adds to a node root, in $CACHE/roots/SUITE-ssh. The root stays as it is.
+ssh_layer() {
+  local dir=$CACHE/roots/$1
+  [ ! -e "$dir-ssh.ready" ] || return 0
+  echo "adding OpenSSH to Debian $1" >&2
+  rm -rf "$dir-ssh" "$dir-ssh.tmp"
+  mkdir -p "$dir-ssh" "$dir-ssh.tmp"/{work,root}
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  unshare --mount --pid --fork bash -euc '
+    root=$1-ssh.tmp/root
+    mount -t overlay overlay -o "lowerdir=$1,upperdir=$1-ssh,workdir=$1-ssh.tmp/work" "$root"
+    mount -t proc proc "$root/proc"
+    mount -t tmpfs tmpfs "$root/var/lib/apt/lists"
+    printf "#!/bin/sh\nexit 101\n" | install -m 755 /dev/stdin "$root/usr/sbin/policy-rc.d"
+    cp --remove-destination /etc/resolv.conf /etc/hosts "$root/etc/"
+    apt-config dump | grep -i "^Acquire::https\?::Proxy" >"$root/etc/apt/apt.conf.d/00proxy" || true
+    chroot "$root" apt-get -qq -o Acquire::Languages=none update
+    DEBIAN_FRONTEND=noninteractive chroot "$root" apt-get -qq -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io \
+      install --no-install-recommends openssh-server sudo
+    rm "$root"/etc/ssh/ssh_host_* "$root/etc/apt/apt.conf.d/00proxy"
+  ' bash "$dir" >"$dir-ssh.log" 2>&1 || die "OpenSSH could not be installed: $(tail "$dir-ssh.log")"
+  rm -rf "$dir-ssh.tmp"
+  touch "$dir-ssh.ready"
+}

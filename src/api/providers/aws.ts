@@ -30,6 +30,23 @@ const Bucket = z.strictObject({
   endpoint: Origin.optional().describe('The origin of an S3-compatible store.'),
 });
 
+const Bastion = z.strictObject({
+  subnet: z
+    .string()
+    .regex(/^subnet-[\da-f]{8,17}$/, "must be a subnet's id")
+    .describe('A public subnet from which the machines can be reached.'),
+  instanceType: z
+    .string()
+    .regex(/^[a-z\d-]{2,32}\.[a-z\d-]{2,32}$/, 'must be an instance type, such as t3.micro')
+    .optional()
+    .describe('Default `t3.micro`.'),
+  image: z
+    .string()
+    .regex(/^ami-[\da-f]{8,17}$/, "must be an image's id")
+    .optional()
+    .describe('Default: the latest Amazon Linux 2023 for x86-64.'),
+});
+
 const Tags = z
   .record(
     z
@@ -49,6 +66,7 @@ export const AwsSettings = z.strictObject({
   backends: z.array(z.enum(AWS_BACKENDS)).optional().describe('The backends to use. Default: all.'),
   kmsKey: z.string().regex(KEY_ARN, "must be a KMS key's ARN, not an alias").optional(),
   tags: Tags.optional().describe('Put on the bucket and on all that is stored.'),
+  bastion: Bastion.optional().describe('Lets a push ask for a managed bastion.'),
   ssmTier: z.enum(['standard', 'advanced']).optional(),
   assumeRole: z
     .strictObject({
@@ -64,7 +82,7 @@ export const AwsSettings = z.strictObject({
   dualStack: z.boolean().optional(),
 });
 
-const NOT_FOR_COMPATIBLE = ['backends', 'kmsKey', 'ssmTier', 'assumeRole', 'endpoints', 'fips', 'dualStack'] as const;
+const NOT_FOR_COMPATIBLE = ['backends', 'kmsKey', 'ssmTier', 'assumeRole', 'endpoints', 'fips', 'dualStack', 'bastion'] as const;
 
 export const checkAws: ProviderCheck = (spec, refuse) => {
   const { aws } = spec;

@@ -7,10 +7,12 @@ import type { BackendName } from '../../model/terms.js';
 import { bucketStatements, mergePolicy, roleIn, sharedRole } from '../../policies/aws-bucket.js';
 import { scopeOf } from '../../policies/aws-identity.js';
 import type { Statement } from '../../policies/document.js';
+import { bastionBackend } from './bastion.js';
 import { checkLifecycle, checkPolicy, checkPublicAccess, vet } from './bucket-checks.js';
 import { setUp, tearDown } from './bucket-setup.js';
 import { Bucket } from './bucket.js';
 import { attempt, checkIdentities } from './diagnose.js';
+import type { Compute } from './ec2.js';
 import { resolveReaders } from './identities.js';
 import { type AwsLocation, type BucketLocation, hasBucket, locationOf, siteId } from './location.js';
 import { s3Mailbox } from './mailbox.js';
@@ -54,6 +56,8 @@ export function awsProvider({ installation, clock, variables }: ProviderOptions)
     sessions.set(key, session);
     return session;
   };
+  const ec2For = async (location: AwsLocation): Promise<Compute> =>
+    (await import('./ec2.js')).compute(sessionFor(location), location, (agents ??= network(variables)));
   const bucketAt = (location: BucketLocation, cluster: string): Bucket =>
     new Bucket(sessionFor(location).s3, location, cluster);
 
@@ -134,7 +138,13 @@ export function awsProvider({ installation, clock, variables }: ProviderOptions)
       return location.receipts && hasBucket(location) ? s3Mailbox(sessionFor(location), location, cluster) : undefined;
     },
 
+    async makeBastion(name, given, order) {
+      const { makeBastion } = await import('./bastion-setup.js');
+      return makeBastion(await ec2For(given as AwsLocation), name, installation, order);
+    },
+
     open(name, location) {
+      if (name === 'aws-bastion') return bastionBackend(() => ec2For(location as AwsLocation));
       const create = BACKENDS[name];
       if (!create) throw new BackendError('backend_rejected', `This version has no backend ${name}. Upgrade bootdrop.`);
       return create(sessionFor(location as AwsLocation), location as AwsLocation, installation, clock);

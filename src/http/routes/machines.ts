@@ -12,7 +12,7 @@ import { presentDelivery, time } from '../present.js';
 import { matchedId, NoContent, pageOfDeliveries, RAW_BYTES, type Router, whileWanted } from '../routing.js';
 import { acceptPayloads, readSubmission, reserver } from '../submission.js';
 
-const MACHINE = '/v1/clusters/:cluster/machines/:machine';
+export const MACHINE = '/v1/clusters/:cluster/machines/:machine';
 const tags = ['machines'];
 const params = api.MachineParams;
 const headers = api.MatchHeaders;
@@ -20,11 +20,11 @@ const response = { 200: api.Delivery };
 
 const slot = ({ cluster, machine }: z.infer<typeof params>): Slot => ({ cluster, kind: 'machine', name: machine });
 
-function target(request: { params: z.infer<typeof params>; headers: z.infer<typeof headers> }): deliveries.Target {
+export function target(request: { params: z.infer<typeof params>; headers: z.infer<typeof headers> }): deliveries.Target {
   return { ...slot(request.params), id: matchedId(request.headers) };
 }
 
-function tagged(reply: FastifyReply, record: DeliveryRecord): api.Delivery {
+export function tagged(reply: FastifyReply, record: DeliveryRecord): api.Delivery {
   reply.header('etag', `"${record.id}"`);
   return presentDelivery(record);
 }

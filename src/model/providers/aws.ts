@@ -2,7 +2,7 @@ export const AWS_BACKENDS = ['aws-secrets-manager', 'aws-ssm', 'aws-s3'] as cons
 export type AwsBackend = (typeof AWS_BACKENDS)[number];
 
 /** The services that bootdrop itself calls. */
-export const AWS_SERVICES = ['s3', 'secretsmanager', 'ssm', 'sts', 'iam'] as const;
+export const AWS_SERVICES = ['s3', 'secretsmanager', 'ssm', 'sts', 'iam', 'ec2'] as const;
 export type AwsService = (typeof AWS_SERVICES)[number];
 
 /** How the service reaches an account. */
@@ -25,7 +25,19 @@ export interface BucketSettings {
   endpoint?: string;
 }
 
+/** On each part of a managed bastion, with its name. The service's policy covers only what has it. */
+export const BASTION_TAG = 'bootdrop:bastion';
+/** Where AWS publishes the ids of Amazon Linux's images. */
+export const PUBLIC_IMAGES = '/aws/service/ami-amazon-linux-latest/';
+
+export interface BastionSettings {
+  subnet: string;
+  instanceType?: string;
+  image?: string;
+}
+
 export interface AwsSettings extends AwsRoute {
+  bastion?: BastionSettings;
   bucket?: BucketSettings | false;
   backends?: AwsBackend[];
   kmsKey?: string;

@@ -3,6 +3,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { CloudFormation } from '@aws-sdk/client-cloudformation';
 import t from 'tap';
 import { KEY, REGION, startAws, unique, useCredentials } from '../../rig/aws/account.js';
+import { bastionName, bastionRequest, MACHINE, startEc2 } from '../../rig/aws/bastions.js';
 import { isAllowed } from '../../rig/aws/evaluate.js';
 import { ACCOUNT } from '../../rig/aws/gateway.js';
 import { keyPolicy } from '../../rig/aws/identity.js';
@@ -81,7 +82,7 @@ async function useEverything(t, profile) {
   const roles = { ...aws.spec().roles, other: { identities: [profile] } };
   const registered = await client.putCluster(
     cluster,
-    aws.spec({ aws: { region: REGION, kmsKey: KEY }, roles, node: { reports: 'receipts' } }),
+    aws.spec({ aws: { region: REGION, kmsKey: KEY, bastion: { subnet: (await startEc2(aws)).subnet } }, roles, node: { reports: 'receipts' } }),
   );
   for (const backend of ['aws-secrets-manager', 'aws-ssm', 'aws-s3']) {
     const delivery = await client.submit({ cluster, machine: backend }, cloudConfig(), { backend });
@@ -90,6 +91,9 @@ async function useEverything(t, profile) {
     service.advance(2);
     await service.storage(delivery, 'erased');
   }
+  const push = await client.beginPush({ cluster, machine: 'pushed' }, { to: MACHINE });
+  await client.makeBastion(push, bastionName(), bastionRequest());
+  await service.storage(await client.endPush(push, { outcome: 'bootstrapped' }), 'erased');
   await client.putCluster(cluster, aws.spec({ aws: { region: REGION, kmsKey: KEY } }));
   t.same(
     (await client.diagnose(cluster)).checks.filter(({ status }) => status !== 'ok'),
@@ -112,6 +116,7 @@ async function useEverything(t, profile) {
 
 await t.test("the stack's policy allows every call that the service makes, and grants no other action", async (t) => {
   const flags = ['--cluster', cluster, '--kms-key', KEY, '--bucket', Bucket, '--presigned-urls', 'true'];
+  flags.push('--bastions', 'true');
   const outputs = await deploy(unique('bootdrop'), ...flags, '--assume-role', `arn:aws:iam::${ACCOUNT}:role/tenant`);
   t.match(await trustOf(outputs.ServiceRoleArn), [{ Principal: { Service: 'ec2.amazonaws.com' } }]);
   aws.self.policies = await policiesOf(outputs.ServiceRoleArn);
@@ -154,6 +159,21 @@ await t.test("the stack's policy allows every call that the service makes, and g
     [],
     'nothing is granted that was never needed',
   );
+
+  const onEc2 = (action, type, context) => ({
+    action: `ec2:${action}`,
+    resource: `arn:aws:ec2:${REGION}:${ACCOUNT}:${type}/theirs`,
+    context,
+  });
+  const others = [
+    onEc2('TerminateInstances', 'instance'),
+    onEc2('AuthorizeSecurityGroupIngress', 'security-group'),
+    onEc2('DeleteKeyPair', 'key-pair'),
+    onEc2('RunInstances', 'instance'),
+    onEc2('RunInstances', 'security-group', { 'aws:RequestTag/bootdrop:bastion': 'bootdrop/x' }),
+    onEc2('CreateTags', 'instance', { 'aws:RequestTag/bootdrop:bastion': 'bootdrop/x' }),
+  ];
+  t.equal((await denied(aws.self, others)).length, others.length, "in EC2 it reaches only a bastion's parts");
 
   const reads = callsBy('worker')
     .filter(({ service }) => service !== 's3')

@@ -11,6 +11,43 @@ const S3_ACTIONS = {
   DeleteBucketLifecycleConfiguration: 'PutLifecycleConfiguration',
 };
 
+const BASTION_TAG = 'bootdrop:bastion';
+
+/** A call does not show the tags of what it names. The service names only what it has just made, or has found by this tag. */
+function ec2Permissions(action, input, partition, region, account) {
+  const need = (type, context, name = action) => ({
+    action: `ec2:${name}`,
+    resource: `arn:${partition}:ec2:${region}:${type === 'image' ? '' : account}:${type}/x`,
+    context,
+  });
+  const existing = (type) => need(type, { [`aws:ResourceTag/${BASTION_TAG}`]: 'bootdrop/c/node/x' });
+  const made = (type) => {
+    const entries = Object.entries(input);
+    const list = entries.find(([key, value]) => key.endsWith('.ResourceType') && value === type)?.[0].replace(/\w+$/, '');
+    const tag = entries.find(([key, value]) => key.startsWith(list) && value === BASTION_TAG)?.[0];
+    if (!tag) return [need(type)];
+    const context = { [`aws:RequestTag/${BASTION_TAG}`]: input[tag.replace(/Key$/, 'Value')] };
+    return [need(type, context), need(type, { ...context, 'ec2:CreateAction': action }, 'CreateTags')];
+  };
+  const image = /^resolve:ssm:(.+)/.exec(input.ImageId)?.[1];
+  const needs = {
+    ImportKeyPair: () => made('key-pair'),
+    CreateSecurityGroup: () => [...made('security-group'), need('vpc')],
+    AuthorizeSecurityGroupIngress: () => [existing('security-group')],
+    RunInstances: () => [
+      ...['instance', 'volume', 'network-interface'].flatMap(made),
+      ...['security-group', 'key-pair'].map(existing),
+      need('subnet'),
+      need('image'),
+      ...(image ? [{ action: 'ssm:GetParameters', resource: `arn:${partition}:ssm:${region}::parameter${image}` }] : []),
+    ],
+    TerminateInstances: () => [existing('instance')],
+    DeleteSecurityGroup: () => [existing('security-group')],
+    DeleteKeyPair: () => [existing('key-pair')],
+  };
+  return needs[action]?.() ?? [{ action: `ec2:${action}`, resource: '*' }];
+}
+
 /** Each is an `action` and a `resource`, with `context` where a condition could look at it. */
 export function permissionsFor({ service, action, input = {}, bucket, key, url, headers, region, principal }) {
   const { partition, account } = principal;
@@ -44,6 +81,7 @@ export function permissionsFor({ service, action, input = {}, bucket, key, url, 
       ...withKey(input.KeyId, input.Tier === 'Advanced' ? 'GenerateDataKey' : 'Encrypt'),
     ];
   }
+  if (service === 'ec2') return ec2Permissions(action, input, partition, region, account);
   if (action === 'GetCallerIdentity') return [];
   const named = input.RoleName ? `role/${input.RoleName}` : `instance-profile/${input.InstanceProfileName}`;
   return on(input.RoleArn ?? input.PolicySourceArn ?? `${own}:${named}`, action);

@@ -51,5 +51,6 @@ export const result = (action, inner) =>
 export function failure({ service, headers }, status, name, message = name) {
   if (headers['x-amz-target']) return json({ __type: name, message }, status);
   const error = `<Error><Code>${name}</Code><Message>${message}</Message></Error>`;
+  if (service === 'ec2') return xml(`<Response><Errors>${error}</Errors></Response>`, status);
   return xml(service === 's3' ? error : `<ErrorResponse>${error}</ErrorResponse>`, status);
 }

@@ -1,0 +1,113 @@
+/** Which host keys to trust, from OpenSSH's `known_hosts` (see sshd(8)) or from fingerprints. */
+import { createHash, createHmac } from 'node:crypto';
+import type { ServerHostKeyAlgorithm } from 'ssh2';
+import type { Login } from '../../api/pushes.js';
+import { PushError } from './errors.js';
+import { hostName } from './logins.js';
+
+export interface TextFile {
+  path: string;
+  text: string;
+}
+
+export interface Trust {
+  /** What to offer, one handshake each. A server shows only one key, and a fingerprint does not say of which type it is. */
+  offers: ServerHostKeyAlgorithm[][];
+  /** Why a key is refused, if it is. `final` unless another of the host's keys might do. */
+  judge(key: Buffer): { error: PushError; final: boolean } | undefined;
+}
+
+interface Entry {
+  marker?: string;
+  hosts: string;
+  type: string;
+  key: Buffer;
+  where: string;
+}
+
+/** By key type. Signatures with SHA-1 are left out, as in OpenSSH. */
+const ALGORITHMS = new Map<string, ServerHostKeyAlgorithm[]>([
+  ['ssh-ed25519', ['ssh-ed25519']],
+  ['ecdsa-sha2-nistp256', ['ecdsa-sha2-nistp256']],
+  ['ecdsa-sha2-nistp384', ['ecdsa-sha2-nistp384']],
+  ['ecdsa-sha2-nistp521', ['ecdsa-sha2-nistp521']],
+  ['ssh-rsa', ['rsa-sha2-512', 'rsa-sha2-256']],
+]);
+
+export const fingerprintOf = (key: Buffer): string =>
+  `SHA256:${createHash('sha256').update(key).digest('base64').replace(/=$/, '')}`;
+const typeOf = (key: Buffer): string => (key.length > 4 ? key.toString('latin1', 4, 4 + key.readUInt32BE()) : '');
+const refusal = (message: string): PushError => new PushError('host-key', message);
+
+/** Like OpenSSH, it passes over lines that it cannot read. */
+function parse({ path, text }: TextFile): Entry[] {
+  return text.split(/\r\n?|\n/).flatMap((line, index) => {
+    const fields = line.trim().split(/\s+/);
+    const marker = fields[0]?.startsWith('@') ? fields.shift() : undefined;
+    const [hosts = '', type = '', base64 = ''] = fields;
+    const key = Buffer.from(base64, 'base64');
+    if (hosts.startsWith('#') || !type || typeOf(key) !== type) return [];
+    return { marker, hosts, type, key, where: `${path}:${index + 1}` };
+  });
+}
+
+function matches({ hosts }: Entry, name: string): boolean {
+  const [, salt, hash] = /^\|1\|(.+)\|(.+)$/.exec(hosts) ?? [];
+  if (salt) return createHmac('sha1', Buffer.from(salt, 'base64')).update(name).digest('base64') === hash;
+  const fitting = hosts.split(',').filter((pattern) => {
+    const literal = pattern.replace(/^!/, '').replace(/[$()+.[\\\]^{|}]/g, '\\$&');
+    return new RegExp(`^${literal.replace(/\*+/g, '.*').replaceAll('?', '.')}$`, 'i').test(name);
+  });
+  return fitting.length > 0 && !fitting.some((pattern) => pattern.startsWith('!'));
+}
+
+/** Takes a fingerprint, a line of `ssh-keygen -l`, or a public key. */
+function readFingerprint(flag: string, text: string): string {
+  const [, type, base64 = ''] = /(?:^|\s)(\S+) (AAAA[\w+/=]+)/.exec(text) ?? [];
+  const key = Buffer.from(base64, 'base64');
+  if (typeOf(key) === type) return fingerprintOf(key);
+  const [, digest] = /(?:^|\s)SHA256:([A-Za-z\d+/]{43})=?(?:\s|$)/i.exec(text) ?? [];
+  if (digest) return `SHA256:${digest}`;
+  throw refusal(`${flag} must be a SHA256:… fingerprint, as \`ssh-keygen -lf KEY.pub\` prints, or a public key.`);
+}
+
+/** Throws if there is nothing to check the host against. `given` keys are used in place of the files', but not a revoked one. */
+export function trustFor(login: Login, files: TextFile[], flag: string, given: string[] = []): Trust {
+  const name = hostName(login);
+  const all = files.flatMap(parse);
+  const [exact, bare] = [all.filter((entry) => matches(entry, name)), all.filter((entry) => matches(entry, login.host))];
+  // OpenSSH also falls back to the name without its port.
+  const entries = exact.some(({ marker }) => marker !== '@revoked') ? exact : bare;
+  const known = entries.filter(({ marker, type }) => !marker && ALGORITHMS.has(type));
+  const pins = given.map((text) => readFingerprint(flag, text));
+  if (pins.length + known.length === 0) {
+    const authority = entries.find(({ marker }) => marker === '@cert-authority');
+    const other = entries.find(({ marker }) => !marker);
+    const why =
+      (authority && `${authority.where} trusts a certificate authority for it, and host certificates are not supported`) ??
+      (other && `${other.where} has only a key of type ${other.type}, which is not supported`) ??
+      `it is not in ${files.map(({ path }) => path).join(' or ') || 'any known_hosts file'}`;
+    throw refusal(
+      `The host key of ${name} is unknown: ${why}. Get its fingerprint from the machine's console, and give it with ${flag}.`,
+    );
+  }
+  const types = [...ALGORITHMS.keys()];
+  const offer = (first: string[]): ServerHostKeyAlgorithm[] =>
+    [...new Set([...first, ...types])].flatMap((type) => ALGORITHMS.get(type) ?? []);
+  const revocation = (key: Buffer): Entry | undefined =>
+    [...exact, ...bare].find((entry) => entry.marker === '@revoked' && entry.key.equals(key));
+  const usable = types.filter((type) => known.some((entry) => entry.type === type && !revocation(entry.key)));
+  return {
+    offers: pins.length > 0 ? types.map((type) => offer([type])) : [offer(usable)],
+    judge(key) {
+      const shown = `${name} showed the ${typeOf(key)} key ${fingerprintOf(key)}`;
+      const revoked = revocation(key);
+      if (revoked) return { error: refusal(`${shown}, which ${revoked.where} revokes.`), final: true };
+      if (pins.length > 0 ? pins.includes(fingerprintOf(key)) : known.some((entry) => entry.key.equals(key)))
+        return undefined;
+      const expected = pins.length > 0 ? flag : (known.find(({ type }) => type === typeOf(key)) ?? known[0])?.where;
+      const message = `The host key is wrong: ${shown}, and ${expected} has another. The machine was reinstalled, or someone is in between. Nothing was sent.`;
+      return { error: refusal(message), final: pins.length === 0 };
+    },
+  };
+}

@@ -1,0 +1,109 @@
+import { createHash } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { _InstanceType, ResourceType, RunInstancesRequest, TagSpecification } from '@aws-sdk/client-ec2';
+import { BackendError } from '../../model/errors.js';
+import { BASTION_TAG, PUBLIC_IMAGES } from '../../model/providers/aws.js';
+import { BASTION_PORT, type BastionAddress, type BastionOrder } from '../../model/push.js';
+import { retryTransient } from '../../model/runtime.js';
+import { bastionUserData } from './bastion-user-data.js';
+import { type call, ignoring, isNamed } from './calls.js';
+import type { Compute } from './ec2.js';
+import { objectTags, toTags } from './tags.js';
+
+const DEFAULT_IMAGE = `resolve:ssm:${PUBLIC_IMAGES}al2023-ami-kernel-default-x86_64`;
+const DEFAULT_TYPE = 't3.micro';
+const ADDRESS_POLLS = 60;
+const POLL_MS = 1000;
+
+function checkWanted({ ended }: BastionOrder): void {
+  if (ended.aborted) throw new BackendError('delivery_ended', 'The delivery ended while its bastion was being made.');
+}
+
+/** Makes calls that create something. Each is safe to repeat. */
+function writer({ send }: Compute, order: BastionOrder): typeof call {
+  return (action, target, work) =>
+    retryTransient(async () => {
+      checkWanted(order);
+      try {
+        return await send(action, target, work);
+      } catch (error) {
+        if (!(error instanceof BackendError)) throw error;
+        if (error.unanswered) order.onUnanswered();
+        // EC2 takes a moment to know what it has just made.
+        if (isNamed(error, 'InvalidGroupNotFound', 'InvalidKeyPairNotFound'))
+          throw new BackendError('backend_unavailable', error.message);
+        if (error.code !== 'backend_denied') throw error;
+        throw new BackendError(error.code, `${error.message} The stack grants it with: bootdrop iam deploy --bastions true`);
+      }
+    });
+}
+
+async function awaitAddress(compute: Compute, name: string, order: BastionOrder): Promise<BastionAddress> {
+  for (let polls = 0; polls < ADDRESS_POLLS; polls++) {
+    checkWanted(order);
+    const [{ InstanceId: instance, PublicIpAddress: address } = {}] = await retryTransient(() => compute.instances(name));
+    if (instance && address) return { instance, address };
+    await sleep(POLL_MS);
+  }
+  throw new BackendError('backend_rejected', "The bastion did not start, or got no public address. See EC2's console.");
+}
+
+/** Every part gets its tags in the call that makes it, so none can exist and not be found. */
+export async function makeBastion(
+  compute: Compute,
+  name: string,
+  installation: string,
+  order: BastionOrder,
+): Promise<BastionAddress> {
+  const { ec2, location } = compute;
+  const { subnet = '', image = DEFAULT_IMAGE, instanceType = DEFAULT_TYPE } = location.bastion ?? {};
+  const write = writer(compute, order);
+  const token = createHash('sha256').update(name).digest('hex').slice(0, 32);
+  const label = `bootdrop-bastion-${token}`;
+  const own = { ...location, tags: { Name: label, ...location.tags } };
+  const Tags = [...objectTags(installation, own, order.shutsDownAt), ...toTags({ [BASTION_TAG]: name })];
+  const tags = (...types: ResourceType[]): { TagSpecifications: TagSpecification[] } => ({
+    TagSpecifications: types.map((type) => ({ ResourceType: type, Tags })),
+  });
+
+  const { Subnets: [{ VpcId } = {}] = [] } = await write('DescribeSubnets', subnet, (options) =>
+    ec2.describeSubnets({ SubnetIds: [subnet] }, options),
+  );
+  const keyPair = { KeyName: label, PublicKeyMaterial: Buffer.from(order.publicKey), ...tags('key-pair') };
+  await write('ImportKeyPair', label, (options) => ec2.importKeyPair(keyPair, options)).catch(
+    ignoring('InvalidKeyPairDuplicate'),
+  );
+
+  const group = { GroupName: label, Description: 'SSH to a bootdrop bastion', VpcId, ...tags('security-group') };
+  const made = await write('CreateSecurityGroup', label, (options) => ec2.createSecurityGroup(group, options)).catch(
+    ignoring('InvalidGroupDuplicate'),
+  );
+  const GroupId = await retryTransient(async () => {
+    const id = made?.GroupId ?? (await compute.groups(name))[0]?.GroupId;
+    if (id) return id;
+    throw new BackendError('backend_unavailable', `EC2 does not list the security group ${label} yet. Try again.`);
+  });
+  const IpRanges = order.ingressCidrs.map((CidrIp) => ({ CidrIp }));
+  const IpPermissions = [{ IpProtocol: 'tcp', FromPort: BASTION_PORT, ToPort: BASTION_PORT, IpRanges }];
+  await write('AuthorizeSecurityGroupIngress', label, (options) =>
+    ec2.authorizeSecurityGroupIngress({ GroupId, IpPermissions }, options),
+  ).catch(ignoring('InvalidPermissionDuplicate'));
+
+  const instance: RunInstancesRequest = {
+    ClientToken: token,
+    MinCount: 1,
+    MaxCount: 1,
+    ImageId: image,
+    InstanceType: instanceType as _InstanceType,
+    KeyName: label,
+    NetworkInterfaces: [
+      { DeviceIndex: 0, SubnetId: subnet, Groups: [GroupId], AssociatePublicIpAddress: true, DeleteOnTermination: true },
+    ],
+    InstanceInitiatedShutdownBehavior: 'terminate',
+    MetadataOptions: { HttpTokens: 'required', HttpPutResponseHopLimit: 1 },
+    UserData: Buffer.from(bastionUserData(order)).toString('base64'),
+    ...tags('instance', 'volume', 'network-interface'),
+  };
+  await write('RunInstances', label, (options) => ec2.runInstances(instance, options));
+  return awaitAddress(compute, name, order);
+}

@@ -1,0 +1,79 @@
+/** Bastions as the reaper and the sweep see them. Every part is found by its tag, so no answer of EC2's has to be remembered. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Backend } from '../../model/backend.js';
+import { BackendError } from '../../model/errors.js';
+import { BASTION_TAG } from '../../model/providers/aws.js';
+import { erasing, ignoring, isNamed } from './calls.js';
+import type { Compute } from './ec2.js';
+import { listedObject } from './tags.js';
+
+/** An instance takes longer than this to end, and the reaper comes back. A stopping service waits for a removal. */
+const END_POLLS = 8;
+const POLL_MS = 1000;
+
+const notYet = (why: string): BackendError => new BackendError('backend_unavailable', `The bastion's ${why}.`);
+
+async function endInstances(compute: Compute, name: string): Promise<void> {
+  const { ec2, send } = compute;
+  const running = (await compute.instances(name)).filter(({ State }) => State?.Name !== 'shutting-down');
+  for (const { InstanceId = '' } of running) {
+    await send('TerminateInstances', `the bastion ${InstanceId}`, (options) =>
+      ec2.terminateInstances({ InstanceIds: [InstanceId] }, options),
+    );
+  }
+  for (let polls = 0; (await compute.instances(name)).length > 0; polls++) {
+    if (polls === END_POLLS) throw notYet('instance is still shutting down');
+    await sleep(POLL_MS);
+  }
+}
+
+async function deleteGroups(compute: Compute, name: string): Promise<void> {
+  const { ec2, send } = compute;
+  for (const { GroupId } of await compute.groups(name)) {
+    await send('DeleteSecurityGroup', `the security group ${GroupId}`, (options) =>
+      ec2.deleteSecurityGroup({ GroupId }, options),
+    )
+      .catch(ignoring('InvalidGroupNotFound'))
+      .catch((error: unknown) => {
+        if (!isNamed(error, 'DependencyViolation')) throw error;
+        throw notYet(`security group ${GroupId} is still used, by its instance or by another group's rule`);
+      });
+  }
+}
+
+async function deleteKeyPairs(compute: Compute, name: string): Promise<void> {
+  const { ec2, send } = compute;
+  for (const { KeyName } of await compute.keyPairs(name)) {
+    await send('DeleteKeyPair', `the key pair ${KeyName}`, (options) => ec2.deleteKeyPair({ KeyName }, options));
+  }
+}
+
+export function bastionBackend(load: () => Promise<Compute>): Backend {
+  const refuse = (): Promise<never> =>
+    Promise.reject(new BackendError('backend_rejected', 'A bastion holds no envelope.'));
+  return {
+    maxBytes: 0,
+    naming: 'path',
+    replaces: false,
+    fenced: false,
+    put: refuse,
+    locate: refuse,
+    // It shuts down when it was told to at launch.
+    extend: () => Promise.resolve(),
+
+    erase: (name) =>
+      erasing(async () => {
+        const compute = await load();
+        await endInstances(compute, name);
+        await deleteGroups(compute, name);
+        await deleteKeyPairs(compute, name);
+      }),
+
+    async *list() {
+      const compute = await load();
+      const parts = [...(await compute.instances()), ...(await compute.groups()), ...(await compute.keyPairs())];
+      const byName = new Map(parts.map(({ Tags = [] }) => [Tags.find(({ Key }) => Key === BASTION_TAG)?.Value, Tags]));
+      for (const [name, tags] of byName) if (name) yield listedObject(name, tags);
+    },
+  };
+}

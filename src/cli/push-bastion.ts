@@ -1,0 +1,57 @@
+import { mkdirSync } from 'node:fs';
+import { isIPv4 } from 'node:net';
+import { join, resolve } from 'node:path';
+import { ownRange } from '../adapters/ssh/address.js';
+import { hostName } from '../adapters/ssh/logins.js';
+import type { ManagedBastion } from '../adapters/ssh/push.js';
+import { type Bastion, IngressCidr, type Login } from '../api/pushes.js';
+import { newSshKey } from '../keys/ssh-key.js';
+import { shellWord, tell } from './io.js';
+import { refuse, writePrivate } from './push-files.js';
+import type { PushFlags } from './push.js';
+import { readSettings } from './settings.js';
+
+function readRange(text: string): string {
+  const range = isIPv4(text) ? `${text}/32` : text;
+  if (!IngressCidr.safeParse(range).success)
+    throw refuse(`--bastion-ingress-cidr must be an IPv4 range, such as 203.0.113.0/24, and not ${text}.`);
+  if (range.endsWith('/0')) tell(`warning: ${range} opens the bastion's SSH port to everyone`);
+  return range;
+}
+
+/** Saves the key, and says how to log in. ssh reads its options' values once more, and expands `%` in them. */
+function showLogin(dataDir: string, privateKey: string, bastion: Bastion, to: Login): void {
+  const folder = resolve(dataDir, 'bastions', bastion.instance.replace(/[^\w-]/g, '_'));
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const [key, hosts] = [join(folder, 'key'), join(folder, 'known_hosts')];
+  writePrivate(key, privateKey);
+  writePrivate(hosts, `${hostName(bastion)} ${bastion.hostKey}\n`);
+  const file = (option: string, path: string): string[] => {
+    const value = path.replaceAll('%', '%%');
+    return ['-o', `${option}=${shellWord(value) === value ? value : JSON.stringify(value)}`];
+  };
+  const options = [...file('IdentityFile', key), '-o', 'IdentitiesOnly=yes', ...file('UserKnownHostsFile', hosts)];
+  const line = (...words: string[]): string => ['ssh', ...words].map(shellWord).join(' ');
+  const login = `${bastion.user}@${bastion.host}`;
+  const proxy = `ProxyCommand=${line(...options, '-W', `[${to.host}]:${to.port}`, login).replaceAll('%', '%%')}`;
+  tell('The bastion is kept. To log in to it, and through it to the machine:');
+  tell(`  ${line(...options, login)}`);
+  tell(`  ${line('-o', proxy, '-p', String(to.port), '-l', to.user, to.host)}`);
+}
+
+/** The bastion's key is made here, and only its public half leaves this process, unless the bastion is kept. */
+export async function orderBastion(flags: PushFlags, to: Login): Promise<ManagedBastion | undefined> {
+  const { bastion, bastionIngressCidr: ranges, keepBastion: keepSeconds, config, dataDir } = flags;
+  if (!bastion) {
+    if (ranges || keepSeconds !== undefined) throw refuse('--bastion-ingress-cidr and --keep-bastion need --bastion managed.');
+    return undefined;
+  }
+  const ingressCidrs = ranges?.flatMap((text) => text.split(/\s*,\s*/)).map(readRange) ?? [await ownRange(flags.addressService)];
+  const folder = keepSeconds ? readSettings({ config, dataDir }).dataDir : undefined;
+  const key = newSshKey();
+  const onReady = (made: Bastion): void => {
+    tell(`the bastion ${made.instance} is at ${made.host}; it is gone by ${made.shutsDownAt} at the latest`);
+    if (folder) showLogin(folder, key.privateKey, made, to);
+  };
+  return { ...key, ingressCidrs, keepSeconds, onReady };
+}

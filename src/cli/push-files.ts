@@ -1,0 +1,84 @@
+/** What a push reads from this machine, and writes to it. All is checked before anything is recorded or sent. */
+import { randomBytes } from 'node:crypto';
+import { accessSync, constants, readdirSync, renameSync, rmSync, type Stats, statSync, writeFileSync } from 'node:fs';
+import { basename, dirname, join, posix } from 'node:path';
+import { gunzipSync } from 'node:zlib';
+import { PushError } from '../adapters/ssh/errors.js';
+import type { Copy, Job } from '../adapters/ssh/session.js';
+import { formats } from '../formats/formats.js';
+import { readUserFile, tell } from './io.js';
+
+/** Copies wait in the machine's memory until all have arrived. */
+const MAX_COPY_BYTES = 256 * 1024 * 1024;
+
+export const refuse = (message: string): PushError => new PushError('usage', message);
+
+export async function readPayload(file: string): Promise<Pick<Job, 'kind' | 'payload' | 'successFile'>> {
+  const { format, kind, payload, successFile, warnings } = await formats.inspect(readUserFile(file));
+  if (format !== 'cloud-init')
+    throw refuse(`${file} is for ${format}, which cannot be pushed. Push a script or cloud-config, or submit it for a pointer.`);
+  for (const warning of warnings) tell(`warning: ${warning}`);
+  if (kind !== 'script') return { kind: 'cloud-init', payload, successFile };
+  return { kind, payload: payload.toString('hex', 0, 2) === '1f8b' ? gunzipSync(payload) : payload, successFile };
+}
+
+function look(path: string): Stats {
+  try {
+    return statSync(path);
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    throw refuse(`Cannot read ${path} (${code === 'ENOENT' ? 'no such file' : code}). Check the path.`);
+  }
+}
+
+/** A folder's files go under the remote path. A file goes to it or, if it ends in a slash, into it. */
+export function readCopies(pairs: string[] = []): Copy[] {
+  let total = 0;
+  const read = (local: string, path: string): Copy[] => {
+    const found = look(local);
+    if (found.isDirectory()) return readdirSync(local).flatMap((name) => read(join(local, name), posix.join(path, name)));
+    total += found.size;
+    if (total > MAX_COPY_BYTES) throw refuse(`The files of --copy may have ${MAX_COPY_BYTES / 2 ** 20} MiB in all.`);
+    const executable = (found.mode & 0o100) !== 0;
+    return [{ path: path.endsWith('/') ? path + basename(local) : path, bytes: readUserFile(local), executable }];
+  };
+  return pairs.flatMap((pair) => {
+    const [, local, path] = /^(.+):(\/.*)$/s.exec(pair) ?? [];
+    if (!local || !path) throw refuse('--copy must be LOCAL:REMOTE, where REMOTE is an absolute path.');
+    return read(local, path);
+  });
+}
+
+export function checkWritable(path: string): void {
+  try {
+    accessSync(dirname(path), constants.W_OK);
+    if (statSync(path, { throwIfNoEntry: false })?.isFile() ?? true) return;
+  } catch {
+    // Reported below, in the same words.
+  }
+  throw refuse(`${path} cannot be written. Name a plain file, in a folder that exists.`);
+}
+
+export function readCollects(pairs: string[] = []): { remote: string; local: string }[] {
+  return pairs.map((pair) => {
+    const [, remote, given] = /^(\/[^:]+):(.+)$/s.exec(pair) ?? [];
+    if (!remote || !given) throw refuse('--collect must be REMOTE:LOCAL, where REMOTE is an absolute path.');
+    const isFolder = given.endsWith('/') || statSync(given, { throwIfNoEntry: false })?.isDirectory();
+    const local = isFolder ? join(given, posix.basename(remote)) : given;
+    checkWritable(local);
+    return { remote, local };
+  });
+}
+
+/** Replaces a file in one step, for its owner alone. */
+export function writePrivate(path: string, bytes: Buffer | string): void {
+  const draft = join(dirname(path), `.bootdrop-${randomBytes(6).toString('hex')}`);
+  try {
+    writeFileSync(draft, bytes, { mode: 0o600, flag: 'wx', flush: true });
+    renameSync(draft, path);
+  } catch (error) {
+    rmSync(draft, { force: true });
+    const { code } = error as NodeJS.ErrnoException;
+    throw new PushError('collect', `Cannot write ${path} (${code}). Mend that, and run the same command again.`);
+  }
+}

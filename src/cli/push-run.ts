@@ -1,0 +1,65 @@
+import { PushError } from '../adapters/ssh/errors.js';
+import { explainFailure } from '../adapters/ssh/failures.js';
+import { runPush } from '../adapters/ssh/push.js';
+import type { Answer } from '../adapters/ssh/session.js';
+import { print, tell } from './io.js';
+import { show } from './output.js';
+import { readHops } from './push-access.js';
+import { orderBastion } from './push-bastion.js';
+import { checkWritable, readCollects, readCopies, readPayload, refuse, writePrivate } from './push-files.js';
+import { withService } from './push-service.js';
+import type { PushFlags } from './push.js';
+
+const MAX_SILENCE_SECONDS = 3600;
+
+export async function push(machine: string, file: string, flags: PushFlags): Promise<void> {
+  const { cluster, role, ttl: ttlSeconds, wait: waitSeconds, silence: silenceSeconds, log } = flags;
+  if (silenceSeconds < 1 || silenceSeconds > MAX_SILENCE_SECONDS) throw refuse('--silence must be from 1s to 1h.');
+  if (flags.viaHostKey && !flags.via) throw refuse('--via-host-key needs --via.');
+  const [payload, copies, collects] = [await readPayload(file), readCopies(flags.copy), readCollects(flags.collect)];
+  if (log) checkWritable(log);
+  const { to, via } = await readHops(flags);
+  const managed = await orderBastion(flags, to.login);
+  const job = {
+    ...payload,
+    name: `${cluster}/${machine}`,
+    successFile: flags.successFile ?? payload.successFile,
+    copies,
+    collect: collects.map(({ remote }) => remote),
+    silenceSeconds,
+  };
+
+  const missing: string[] = [];
+  const onAnswer = ({ outcome, earlier, files, ...answer }: Answer): void => {
+    if (log && !earlier) writePrivate(log, answer.log);
+    for (const [index, { remote, local }] of outcome.outcome === 'bootstrapped' ? collects.entries() : []) {
+      const bytes = files[index];
+      if (bytes) writePrivate(local, bytes);
+      if (bytes) tell(`collected ${remote} as ${local}`);
+      else missing.push(remote);
+    }
+  };
+  const stop = new AbortController();
+  const interrupt = (): void => stop.abort();
+  const { delivery, answer } = await withService(flags, async (client) => {
+    const ref = { cluster, machine };
+    if (flags.replace) await client.delete(ref);
+    // Not `once`: npm passes Ctrl-C on twice.
+    process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
+    const how = { role, ttlSeconds, waitSeconds, interrupted: stop.signal, show: tell, onAnswer };
+    return runPush(client, { machine: ref, job, to, via, managed, ...how });
+  });
+
+  const hasFailed = answer?.outcome.outcome === 'failed';
+  show(flags.output, delivery, () => {
+    if (hasFailed) return;
+    if (!answer) print(`${job.name} has already joined, so nothing was sent. If it was reinstalled, add --replace.`);
+    else print(answer.earlier ? `${job.name} has already joined, so nothing was run.` : `${job.name} has joined.`);
+  });
+  if (hasFailed) {
+    const more = log ? ` Its output is in ${log}.` : ' To see its output, push again with --log FILE.';
+    const whose = answer.earlier ? 'Another push was running, and this is its outcome. ' : '';
+    throw new PushError('failed', whose + explainFailure(answer.outcome) + (answer.log.length > 0 ? more : ''));
+  }
+  if (missing.length > 0) throw new PushError('collect', `The machine has no file ${missing.join(' or ')} to collect.`);
+}

@@ -1,0 +1,100 @@
+/** A push's managed bastions: recorded, then made. Only the reaper removes one. */
+import { newSshKey } from '../keys/ssh-key.js';
+import { UNANSWERED_WRITE_MS } from '../ledger/attempts.js';
+import { deliveryTopic } from '../ledger/database.js';
+import type { BastionRow } from '../ledger/pushes.js';
+import { type Delivery, isLive } from '../model/delivery.js';
+import { BootdropError, explainError } from '../model/errors.js';
+import { rolePrefix } from '../model/object-names.js';
+import type { BastionAddress, BastionFacts } from '../model/push.js';
+import { withHeartbeat } from '../model/runtime.js';
+import { requireCluster } from './clusters.js';
+import type { Context } from './context.js';
+import { getDelivery, type Target } from './deliveries.js';
+import { findPush, MAKING_WAIT_MS } from './pushes.js';
+import { hasEnded } from './submit.js';
+
+export interface BastionRequest {
+  publicKey: string;
+  ingressCidrs: string[];
+  keepSeconds?: number;
+}
+
+/** EC2 may not list a new part at once, so the removal of a half-made bastion is repeated for this long. */
+const LISTING_LAG_MS = 60_000;
+
+const nameOf = ({ cluster, role }: Delivery, key: string): string => rolePrefix(cluster, role) + key;
+
+/** The bastion's row once nobody is making it. */
+async function settled({ ledger, stopping }: Context, { id }: Delivery, name: string): Promise<BastionRow | undefined> {
+  const look = async (): Promise<{ row?: BastionRow } | undefined> => {
+    const row = await ledger.pushes.bastion(name);
+    return row?.state === 'writing' ? undefined : { row };
+  };
+  const found = await ledger.database.until(deliveryTopic(id), look, { timeoutMs: MAKING_WAIT_MS, signal: stopping });
+  if (!found) throw new BootdropError('busy', 'The bastion is still being made. Try again.');
+  return found.row?.delivery === id ? found.row : undefined;
+}
+
+async function make(context: Context, delivery: Delivery, name: string, request: BastionRequest): Promise<void> {
+  const { ledger, providers, clock, maxLifetimeSeconds } = context;
+  const { publicKey, keepSeconds = 0 } = request;
+  const cluster = await requireCluster(context, delivery.cluster);
+  const { location } = cluster.site;
+  const provider = await providers.get(location.provider);
+  const create = provider.makeBastion?.bind(provider);
+  if (!create || !location.bastion) {
+    throw new BootdropError(
+      'unsupported_combination',
+      `Cluster ${cluster.name} cannot have a managed bastion: that needs a cluster on AWS with aws.bastion.subnet. Set that, or use a bastion of your own.`,
+    );
+  }
+  if (keepSeconds > maxLifetimeSeconds)
+    throw new BootdropError('lifetime_too_long', `A bastion may be kept for at most ${maxLifetimeSeconds} seconds.`);
+  // Its private half goes only into the request that starts the instance.
+  const hostKey = newSshKey();
+  const keepMs = keepSeconds * 1000;
+  const order = { publicKey, ingressCidrs: [...new Set(request.ingressCidrs)], shutsDownAt: delivery.expiresAt + keepMs };
+  const target = await ledger.pushes.target(delivery.id);
+  if (!(await ledger.pushes.recordBastion(delivery.id, name, cluster, { ...order, hostKey: hostKey.publicKey, keepMs })))
+    return;
+  let unsettledUntil = 0;
+  const onUnanswered = (): void => void (unsettledUntil = clock.now() + UNANSWERED_WRITE_MS);
+  const made = await withHeartbeat(
+    () => ledger.pushes.heartbeat(delivery.id, name),
+    (ended) => create(name, location, { ...order, hostKey, target, ended, onUnanswered }),
+  ).catch(async (error: unknown) => {
+    await ledger.pushes.finishBastion(name, explainError(error), Math.max(unsettledUntil, clock.now() + LISTING_LAG_MS));
+    throw error;
+  });
+  await ledger.pushes.finishBastion(name, made, unsettledUntil);
+  context.log.info({ delivery: delivery.id, ...made }, 'bastion made');
+}
+
+/** `key` is the caller's name for it. A repeat gives the same bastion, and one that has gone does not come back. */
+export async function makeBastion(
+  context: Context,
+  target: Target,
+  key: string,
+  request: BastionRequest,
+): Promise<BastionFacts & BastionAddress> {
+  const delivery = await findPush(context, target);
+  const name = nameOf(delivery, key);
+  if (isLive(delivery, context.clock.now())) await make(context, delivery, name, request);
+  const row = await settled(context, delivery, name);
+  const record = await getDelivery(context, delivery.id);
+  if (row?.state === 'stored' && row.made.publicKey === request.publicKey && isLive(record, context.clock.now()))
+    return row.made as BastionFacts & BastionAddress;
+  if (!isLive(record, context.clock.now())) throw hasEnded(record);
+  // A client repeats a request that got a 503, and should still hear what went wrong.
+  const failure = row && !row.made.address && record.events.findLast(({ type }) => type === 'store-failed')?.detail;
+  if (failure) throw new BootdropError('backend_rejected', `The bastion could not be made: ${failure}`);
+  throw new BootdropError('payload_conflict', 'That bastion was released, or is for another key. Use a new name.');
+}
+
+/** One that is unknown is no error. */
+export async function releaseBastion(context: Context, target: Target, key: string): Promise<void> {
+  const delivery = await findPush(context, target);
+  const name = nameOf(delivery, key);
+  if (await settled(context, delivery, name)) await context.ledger.pushes.releaseBastion(name);
+}

@@ -1,0 +1,93 @@
+/** The record of a delivery that a command makes over SSH. The payload never comes here. */
+import { createHash, randomBytes } from 'node:crypto';
+import { clusterTopic } from '../ledger/database.js';
+import { hasRole } from '../model/cluster.js';
+import { type Delivery, type DeliveryRecord, isLive, type Report, type Slot } from '../model/delivery.js';
+import { BootdropError, clusterExported } from '../model/errors.js';
+import type { Endpoint } from '../model/push.js';
+import { DEFAULT_ROLE, DEFAULT_TTL_SECONDS } from '../model/terms.js';
+import { requireCluster } from './clusters.js';
+import type { Context } from './context.js';
+import { find, getDelivery, type Target } from './deliveries.js';
+import { hasEnded } from './submit.js';
+
+export interface PushRequest {
+  to: Endpoint;
+  via?: Endpoint;
+  role?: string;
+  ttlSeconds?: number;
+  successFile?: string;
+}
+
+/** How long a request waits for another that is making a bastion. */
+export const MAKING_WAIT_MS = 100_000;
+
+const random = (bytes: number): string => randomBytes(bytes).toString('hex');
+
+export async function beginPush(
+  context: Context,
+  { cluster: clusterName, kind, name }: Slot,
+  { to, via, role = DEFAULT_ROLE, ttlSeconds, successFile }: PushRequest,
+): Promise<{ created: boolean; delivery: DeliveryRecord }> {
+  const { ledger, maxLifetimeSeconds, stopping } = context;
+  if (ttlSeconds !== undefined && ttlSeconds > maxLifetimeSeconds) {
+    throw new BootdropError(
+      'lifetime_too_long',
+      `ttlSeconds is ${ttlSeconds}, but a delivery may live for at most ${maxLifetimeSeconds} seconds. Lower it, or raise the service's --max-lifetime-seconds.`,
+    );
+  }
+  const push = {
+    id: random(16),
+    cluster: clusterName,
+    kind,
+    name,
+    role,
+    successFile,
+    to,
+    via,
+    fingerprint: createHash('sha256').update(`ssh ${to.host.toLowerCase()} ${to.port} ${role}`).digest('hex'),
+    ttlMs: Math.min(ttlSeconds ?? DEFAULT_TTL_SECONDS, maxLifetimeSeconds) * 1000,
+    maxLifetimeMs: maxLifetimeSeconds * 1000,
+    tokenHashes: [random(32), random(32)] as [string, string],
+  };
+  const record = async (): Promise<string | undefined> => {
+    const { state, spec, version } = await requireCluster(context, clusterName);
+    if (state === 'exported') throw clusterExported(clusterName);
+    if (state === 'removing')
+      throw new BootdropError('cluster_removing', `Cluster ${clusterName} is being removed. Register it again first.`);
+    if (!hasRole(spec, role)) {
+      const known = Object.keys(spec.roles ?? {}).join(', ');
+      throw new BootdropError('unknown_role', `Cluster ${clusterName} has no role ${role}. Use one of: ${known}.`);
+    }
+    return ledger.pushes.begin({ ...push, clusterVersion: version });
+  };
+  const patience = { timeoutMs: MAKING_WAIT_MS, signal: stopping };
+  const id = await ledger.database.until(clusterTopic(clusterName), record, patience);
+  if (!id) throw new BootdropError('busy', `Another run is still making a bastion for ${name}. Try again.`);
+  return { created: id === push.id, delivery: await getDelivery(context, id) };
+}
+
+export async function findPush(context: Context, target: Target): Promise<Delivery> {
+  const delivery = await find(context, target);
+  if (delivery.backend === 'ssh') return delivery;
+  throw new BootdropError('unsupported_combination', `${target.name} is delivered by a pointer, and not pushed.`);
+}
+
+export async function notePush(
+  context: Context,
+  target: Target,
+  { type, detail }: { type: 'fetched' | 'note'; detail?: string },
+): Promise<DeliveryRecord> {
+  const delivery = await findPush(context, target);
+  if (!isLive(delivery, context.clock.now())) throw hasEnded(delivery);
+  const record = await context.ledger.deliveries.observe(delivery.id, type, detail);
+  if (record.state !== 'waiting') throw hasEnded(record);
+  return record;
+}
+
+export async function endPush(context: Context, target: Target, report: Report): Promise<DeliveryRecord> {
+  const { id } = await findPush(context, target);
+  const record = await context.ledger.deliveries.report(id, 'controller', report);
+  context.log.info({ delivery: id, by: 'controller', ...report, state: record.state }, 'report received');
+  return record;
+}
