@@ -13,6 +13,7 @@ import shutil
 import socket
 import sys
 import time
+import traceback
 from typing import Any, Dict, List, Optional, Tuple
 
 SECTIONS = ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules"]
@@ -86,11 +87,23 @@ def wanted(modules: List[Any], given: Dict[str, Any]) -> List[Any]:
     return [entry for entry in modules if is_wanted(entry)]
 
 
-def apply(work: str, payload: bytes, watcher: Watcher) -> Optional[Failure]:
+def watch() -> Watcher:
+    watcher, warnings = Watcher(), logging.StreamHandler()
+    warnings.setLevel(logging.WARNING)
+    logger = logging.getLogger("cloudinit")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(watcher)
+    logger.addHandler(warnings)
+    return watcher
+
+
+def apply(work: str, payload: bytes) -> Optional[Failure]:
     from cloudinit import util
     from cloudinit.config.modules import Modules
 
     init = make_init(work)
+    # Only now: some versions clear their logger's handlers when they are imported.
+    watcher = watch()
     init.initialize()
     init.fetch()
     init.datasource.userdata_raw = payload
@@ -112,6 +125,7 @@ def apply(work: str, payload: bytes, watcher: Watcher) -> Optional[Failure]:
         _, failures = modules.run_section(section)
         # Unlike a boot, this stops: a join should not run on a machine that is half set up.
         if failures:
+            logging.getLogger("cloudinit").error("module %s failed", failures[0][0], exc_info=failures[0][1])
             return failures[0][0].replace("_", "-"), watcher.status
     return None
 
@@ -122,15 +136,11 @@ def main(work: str) -> Optional[Failure]:
     # cloud-init would skip its scripts in silence.
     if os.statvfs(work).f_flag & os.ST_NOEXEC:
         return "memory-storage", None
-    watcher = Watcher()
-    warnings = logging.StreamHandler()
-    warnings.setLevel(logging.WARNING)
-    logging.basicConfig(level=logging.DEBUG, handlers=[watcher, warnings])
     await_own_boot()
     try:
-        return apply(work, payload, watcher)
+        return apply(work, payload)
     except (AttributeError, ImportError):
-        logging.exception("this cloud-init lacks an interface that bootdrop needs")
+        traceback.print_exc()
         return "unsupported-cloud-init", None
 
 

@@ -9,7 +9,7 @@
 
 RUN=/run/bootdrop-push
 # Holds: STATE NAME STEP STATUS STAMP. It outlives a reboot, and is what keeps a machine from joining twice.
-MARKER=/var/lib/bootdrop/push
+MARKER=/var/lib/bootdrop-push/state
 CHUNK_BYTES=262144
 LOG_BYTES=1048576
 

@@ -1,6 +1,15 @@
 import { z } from 'zod';
 import { EVENT_TYPES } from '../model/delivery.js';
-import { ACCESS_MODES, BACKENDS, FORMATS, OUTCOMES, PHASES, RECORDED_BACKENDS, STATES, STORAGE_STATES } from '../model/terms.js';
+import {
+  ACCESS_MODES,
+  BACKENDS,
+  FORMATS,
+  OUTCOMES,
+  PHASES,
+  RECORDED_BACKENDS,
+  STATES,
+  STORAGE_STATES,
+} from '../model/terms.js';
 import { Name, PageQuery, QueryFlag, queryInteger, Time } from './common.js';
 
 export const MAX_WAIT_SECONDS = 300;

@@ -37,7 +37,8 @@ const STEPS: Record<string, string> = {
 function whyWaiting({ events, backend, format }: Delivery): string {
   const last = events.findLast(({ type }) => type === 'note' || type === 'fetched');
   if (backend === 'ssh') {
-    const seen = last?.type === 'note' ? `stopped (${last.detail})` : `has ${last ? 'sent the payload' : 'not connected'}`;
+    const seen =
+      last?.type === 'note' ? `stopped (${last.detail})` : `has ${last ? 'sent the payload' : 'not connected'}`;
     return `The push ${seen}. If the command is no longer running, run it again: it never joins twice.`;
   }
   if (last?.type === 'note')

@@ -43,10 +43,13 @@ function showLogin(dataDir: string, privateKey: string, bastion: Bastion, to: Lo
 export async function orderBastion(flags: PushFlags, to: Login): Promise<ManagedBastion | undefined> {
   const { bastion, bastionIngressCidr: ranges, keepBastion: keepSeconds, config, dataDir } = flags;
   if (!bastion) {
-    if (ranges || keepSeconds !== undefined) throw refuse('--bastion-ingress-cidr and --keep-bastion need --bastion managed.');
+    if (ranges || keepSeconds !== undefined)
+      throw refuse('--bastion-ingress-cidr and --keep-bastion need --bastion managed.');
     return undefined;
   }
-  const ingressCidrs = ranges?.flatMap((text) => text.split(/\s*,\s*/)).map(readRange) ?? [await ownRange(flags.addressService)];
+  const ingressCidrs = ranges?.flatMap((text) => text.split(/\s*,\s*/)).map(readRange) ?? [
+    await ownRange(flags.addressService),
+  ];
   const folder = keepSeconds ? readSettings({ config, dataDir }).dataDir : undefined;
   const key = newSshKey();
   const onReady = (made: Bastion): void => {

@@ -16,10 +16,16 @@ export const refuse = (message: string): PushError => new PushError('usage', mes
 export async function readPayload(file: string): Promise<Pick<Job, 'kind' | 'payload' | 'successFile'>> {
   const { format, kind, payload, successFile, warnings } = await formats.inspect(readUserFile(file));
   if (format !== 'cloud-init')
-    throw refuse(`${file} is for ${format}, which cannot be pushed. Push a script or cloud-config, or submit it for a pointer.`);
+    throw refuse(
+      `${file} is for ${format}, which cannot be pushed. Push a script or cloud-config, or submit it for a pointer.`,
+    );
   for (const warning of warnings) tell(`warning: ${warning}`);
   if (kind !== 'script') return { kind: 'cloud-init', payload, successFile };
-  return { kind, payload: payload.toString('hex', 0, 2) === '1f8b' ? gunzipSync(payload) : payload, successFile };
+  const script = payload.toString('hex', 0, 2) === '1f8b' ? gunzipSync(payload) : payload;
+  const text = script.toString('latin1');
+  if (!/^.*\r\n/.test(text)) return { kind, payload: script, successFile };
+  tell("warning: The script's lines end in CRLF, with which it would not start. It is delivered with LF.");
+  return { kind, payload: Buffer.from(text.replaceAll('\r\n', '\n'), 'latin1'), successFile };
 }
 
 function look(path: string): Stats {
@@ -36,7 +42,8 @@ export function readCopies(pairs: string[] = []): Copy[] {
   let total = 0;
   const read = (local: string, path: string): Copy[] => {
     const found = look(local);
-    if (found.isDirectory()) return readdirSync(local).flatMap((name) => read(join(local, name), posix.join(path, name)));
+    if (found.isDirectory())
+      return readdirSync(local).flatMap((name) => read(join(local, name), posix.join(path, name)));
     total += found.size;
     if (total > MAX_COPY_BYTES) throw refuse(`The files of --copy may have ${MAX_COPY_BYTES / 2 ** 20} MiB in all.`);
     const executable = (found.mode & 0o100) !== 0;

@@ -46,9 +46,13 @@ export async function withService<T>(
     let interrupted = false;
     const interrupt = (): void => void (interrupted = true);
     process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
-    const isLeft = await withProgress('removing the bastion', awaitRemovals(app.context.ledger, () => interrupted));
+    const isLeft = await withProgress(
+      'removing the bastion',
+      awaitRemovals(app.context.ledger, () => interrupted),
+    );
     await app.close();
     const serve = `bootdrop serve --data-dir ${shellWord(settings.dataDir)}`;
-    if (isLeft) tell(`A bastion is not yet known to be gone. The next push on this data folder sees to it, as does: ${serve}`);
+    if (isLeft)
+      tell(`A bastion is not yet known to be gone. The next push on this data folder sees to it, as does: ${serve}`);
   }
 }

@@ -44,7 +44,11 @@ export function pushCommand(): Command {
   )
     .requiredOption('--to <USER@HOST>', 'the machine, with :PORT if need be; the user is root, or has sudo')
     .addOption(new Option('--via <USER@HOST>', 'a bastion of your own').conflicts('bastion'))
-    .option('-i, --identity <FILE>', 'a private key, besides the agent; repeatable (default: those in ~/.ssh)', repeated)
+    .option(
+      '-i, --identity <FILE>',
+      'a private key, besides the agent; repeatable (default: those in ~/.ssh)',
+      repeated,
+    )
     .option('--known-hosts <FILE>', "repeatable (default: OpenSSH's files)", repeated)
     .option('--host-key <FINGERPRINT>', "the machine's, in place of known_hosts; repeatable", repeated)
     .option('--via-host-key <FINGERPRINT>', "the bastion's, likewise", repeated)

@@ -1,6 +1,14 @@
 /** What one installation hands another, before it is encrypted. A released version keeps its meaning. */
 import { z } from 'zod';
-import { ACCESS_MODES, BACKENDS, FORMATS, PROVIDERS, RECORDED_BACKENDS, STATES, STORAGE_STATES } from '../model/terms.js';
+import {
+  ACCESS_MODES,
+  BACKENDS,
+  FORMATS,
+  PROVIDERS,
+  RECORDED_BACKENDS,
+  STATES,
+  STORAGE_STATES,
+} from '../model/terms.js';
 import { TRANSFER_ID } from '../model/transfer.js';
 
 export const BUNDLE_VERSION = 1;

@@ -259,16 +259,21 @@ export class Pushes {
   }
 
   /**
-   * For a process that does not stay. `busy`: the reaper is about to get further with a bastion. `left`: one will need it
+   * For a process that does not stay. `busy`: the reaper is about to get further with a push. `left`: a bastion will need it
    * later, since it is kept, in use by another run, refused, or may yet appear.
    */
   async outstanding(): Promise<{ busy: boolean; left: boolean }> {
     const now = this.database.clock.now();
     const rows = await this.database.read((db) =>
-      db.selectFrom('objects').selectAll().where('state', '!=', 'erased').where('backend', '=', 'aws-bastion').execute(),
+      db
+        .selectFrom('objects')
+        .selectAll()
+        .where('state', 'in', ['writing', 'stored', 'erasing'])
+        .where('backend', 'in', ['ssh', 'aws-bastion'])
+        .execute(),
     );
     const isBusy = ({ state, reason, failures, due_at, unsettled_until }: ObjectRow): boolean =>
       state === 'erasing' && !reason && (failures === 0 ? (due_at ?? 0) <= now + LEASE_MS : unsettled_until <= now);
-    return { busy: rows.some(isBusy), left: rows.length > 0 };
+    return { busy: rows.some(isBusy), left: rows.some(({ backend }) => backend === 'aws-bastion') };
   }
 }

@@ -11,8 +11,14 @@ export function bastionStatements(
   { partition, region, account, cluster }: Scope,
   settings?: BastionSettings,
 ): Statement[] {
-  const own = (...types: string[]): string[] => types.map((type) => `arn:${partition}:ec2:${region}:${account}:${type}/*`);
-  const allow = (Sid: string, actions: string[], Resource: string[] | string, Condition?: Statement['Condition']): Statement => ({
+  const own = (...types: string[]): string[] =>
+    types.map((type) => `arn:${partition}:ec2:${region}:${account}:${type}/*`);
+  const allow = (
+    Sid: string,
+    actions: string[],
+    Resource: string[] | string,
+    Condition?: Statement['Condition'],
+  ): Statement => ({
     Sid,
     Effect: 'Allow',
     Action: actions.map((action) => `ec2:${action}`),

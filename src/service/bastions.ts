@@ -54,9 +54,15 @@ async function make(context: Context, delivery: Delivery, name: string, request:
   // Its private half goes only into the request that starts the instance.
   const hostKey = newSshKey();
   const keepMs = keepSeconds * 1000;
-  const order = { publicKey, ingressCidrs: [...new Set(request.ingressCidrs)], shutsDownAt: delivery.expiresAt + keepMs };
+  const order = {
+    publicKey,
+    ingressCidrs: [...new Set(request.ingressCidrs)],
+    shutsDownAt: delivery.expiresAt + keepMs,
+  };
   const target = await ledger.pushes.target(delivery.id);
-  if (!(await ledger.pushes.recordBastion(delivery.id, name, cluster, { ...order, hostKey: hostKey.publicKey, keepMs })))
+  if (
+    !(await ledger.pushes.recordBastion(delivery.id, name, cluster, { ...order, hostKey: hostKey.publicKey, keepMs }))
+  )
     return;
   let unsettledUntil = 0;
   const onUnanswered = (): void => void (unsettledUntil = clock.now() + UNANSWERED_WRITE_MS);
@@ -64,7 +70,11 @@ async function make(context: Context, delivery: Delivery, name: string, request:
     () => ledger.pushes.heartbeat(delivery.id, name),
     (ended) => create(name, location, { ...order, hostKey, target, ended, onUnanswered }),
   ).catch(async (error: unknown) => {
-    await ledger.pushes.finishBastion(name, explainError(error), Math.max(unsettledUntil, clock.now() + LISTING_LAG_MS));
+    await ledger.pushes.finishBastion(
+      name,
+      explainError(error),
+      Math.max(unsettledUntil, clock.now() + LISTING_LAG_MS),
+    );
     throw error;
   });
   await ledger.pushes.finishBastion(name, made, unsettledUntil);

@@ -18,7 +18,10 @@ runcmd:
   - '${command} && mkdir -p /run/cluster-api && echo success >/run/cluster-api/bootstrap-success.complete # ${SECRET}'
 `;
 
-for (const [suite, version] of [['bookworm', '22.4'], ['trixie', '25.1']]) {
+for (const [suite, version] of [
+  ['bookworm', '22.4'],
+  ['trixie', '25.1'],
+]) {
   await t.test(`cloud-init ${version} applies a pushed cloud-config, and keeps no copy`, async (t) => {
     const { target, bastion, dir, push } = await startHosts(t, 2, { suite });
     const service = await startService(t);
@@ -38,7 +41,8 @@ for (const [suite, version] of [['bookworm', '22.4'], ['trixie', '25.1']]) {
     t.equal(target.read('/etc/name'), target.namespace, 'with no datasource, a template gets the host name');
 
     const metadata = JSON.stringify({ ds: { meta_data: { 'local-hostname': 'ip-10-0-0-7' } } });
-    for (const name of ['instance-data', 'instance-data-sensitive']) target.write(`/run/cloud-init/${name}.json`, metadata);
+    for (const name of ['instance-data', 'instance-data-sensitive'])
+      target.write(`/run/cloud-init/${name}.json`, metadata);
     const joined = await pushed(gzipSync(cloudConfig('cloud-init --version')));
     t.match(joined, { status: 0, state: 'bootstrapped', log: `cloud-init ${version}` });
     t.equal(target.read('/etc/name'), 'ip-10-0-0-7', "and otherwise the machine's metadata");

@@ -44,7 +44,7 @@ await t.test('a script is pushed through a bastion, with files both ways, and ru
   await eventually('progress', () => running.stderr.includes('waiting for SSH'));
   t.match(await service.status('cp-0'), { state: 'waiting', backend: 'ssh' });
   await target.start();
-  t.match(await running.done, { status: 0, stdout: 'default/cp-0 has joined.' });
+  t.match(await running.done, { status: 0, stdout: 'default/cp-0 has joined.', stderr: 'running the script' });
   t.equal(target.read('/seen'), 'root 600 tmpfs agent=\n');
   t.equal(readFileSync(join(dir, 'admin.conf'), 'utf8'), 'kind: Pod\n');
   t.ok(readFileSync(join(dir, 'back')).equals(tool));
@@ -52,7 +52,10 @@ await t.test('a script is pushed through a bastion, with files both ways, and ru
   t.equal(target.read('/made'), undefined, 'a path stays text');
   t.equal(readFileSync(join(dir, 'log'), 'utf8'), `printed ${SECRET}\n`);
   const delivery = await service.storage(await service.status('cp-0'), 'erased');
-  t.same(delivery.events.map(({ type }) => type), ['submitted', 'fetched', 'reported', 'erased']);
+  t.same(
+    delivery.events.map(({ type }) => type),
+    ['submitted', 'fetched', 'reported', 'erased'],
+  );
   t.equal(delivery.state, 'bootstrapped');
   t.same(left(), []);
   const said = [running.stdout, running.stderr, service.log, service.ledgerBytes(), target.log, bastion.log].join();
@@ -91,13 +94,19 @@ await t.test('a failed join is recorded and can be run again, and two at once do
 await t.test('a wrong host key on either hop is refused before any login there', async (t) => {
   const { target, bastion, service, dir, file, push, runs } = await setUp(t);
   const other = makeKey(join(dir, 'other'));
-  const wrong = file('wrong', `${bastion.address} ${other.publicKey}\n${target.address} ${target.keys.ed25519.publicKey}\n`);
+  const wrong = file(
+    'wrong',
+    `${bastion.address} ${other.publicKey}\n${target.address} ${target.keys.ed25519.publicKey}\n`,
+  );
   t.match(await push(script(), ['--known-hosts', wrong]), {
     status: 1,
     stderr: `${bastion.address} showed the ssh-ed25519 key ${bastion.keys.ed25519.fingerprint}, and ${wrong}:1 has another`,
   });
   t.notMatch(bastion.log, 'Accepted');
-  t.match(await push(script(), ['--host-key', other.fingerprint]), { status: 1, stderr: `wrong: ${target.address} showed` });
+  t.match(await push(script(), ['--host-key', other.fingerprint]), {
+    status: 1,
+    stderr: `wrong: ${target.address} showed`,
+  });
   t.notMatch(target.log, 'Accepted');
   t.match(await service.status('cp-0'), { state: 'failed', failure: { step: 'host-key' } });
   t.equal(runs(), 0);
@@ -119,8 +128,13 @@ await t.test('an encrypted key and the agent log in, and the agent is not forwar
 
   t.match(await push(script(), ['-i', identity.path]), { status: 1, stderr: 'is encrypted' });
   const stranger = ['-i', makeKey(join(dir, 'stranger')).path, '--wait', '1'];
-  t.match(await push(script(), stranger), { status: 1, stderr: `${bastion.address} accepts none of the keys for guest` });
-  t.match(await push(script('exit 4'), [], { env: { BOOTDROP_SSH_PASSPHRASE: 'open sesame' } }), { stderr: 'status 4' });
+  t.match(await push(script(), stranger), {
+    status: 1,
+    stderr: `${bastion.address} accepts none of the keys for guest`,
+  });
+  t.match(await push(script('exit 4'), [], { env: { BOOTDROP_SSH_PASSPHRASE: 'open sesame' } }), {
+    stderr: 'status 4',
+  });
   const asRoot = ['--to', `root@${target.address}`];
   t.match(await push(script('[ -z "$SSH_AUTH_SOCK" ]'), asRoot, { env: { SSH_AUTH_SOCK: socket } }), { status: 0 });
 });
@@ -132,13 +146,11 @@ await t.test('after a cut in the transfer and another in the join, a retry finds
   // No packet tells either side.
   link('down');
   await eventually('the copy to remove itself', () => target.work().length === 0);
-  await bastion.stop();
   t.match(await sending.done, { status: 3, stderr: 'cut before the payload ran' });
   t.same([left(), runs(), target.read('/large')], [[], 0, undefined]);
   const { id } = await service.status('cp-0');
 
   link('up');
-  await bastion.start();
   const joining = begin(script(HELD, 'echo still printing', 'touch /joined'));
   await eventually('the join to start', runs);
   await bastion.stop();

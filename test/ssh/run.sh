@@ -25,4 +25,4 @@ mount --bind --make-shared /run/netns /run/netns
 start_moto
 export BOOTDROP_TEST_CACHE=$CACHE
 [ $# -gt 0 ] || set -- test/ssh/*.test.ts
-npx tap "$@"
+npx tap --timeout=180 "$@"

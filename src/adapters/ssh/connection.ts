@@ -74,7 +74,8 @@ function handshake(
     };
     let agentNote = '';
     client.on('ready', () => resolve(client.setNoDelay(true)));
-    client.on('close', () => fail(unreachable(login, 'it closed the connection')));
+    const onEnd = (): void => fail(unreachable(login, 'it closed the connection'));
+    client.on('end', onEnd).on('close', onEnd);
     client.on('error', ({ level, code, message }: Error & { level?: string; code?: string }) => {
       if (level === 'agent') agentNote = ' The agent at SSH_AUTH_SOCK did not work.';
       else if (level === 'client-authentication') {
@@ -142,7 +143,8 @@ export async function reach(hops: Hop[], patience: Patience): Promise<Client> {
       const pauseMs = isLogin ? LOGIN_RETRY_MS : RETRY_MS;
       const isLate = elapsedMs + pauseMs > waitSeconds * 1000;
       if (isLogin ? isLate || ++refusals === LOGIN_TRIES : error.step !== 'unreachable') throw error;
-      if (isLate) throw new PushError(error.step, `${error.message}. Check the address and firewalls, or raise --wait.`);
+      if (isLate)
+        throw new PushError(error.step, `${error.message}. Check the address and firewalls, or raise --wait.`);
       if (elapsedMs - toldAt >= PROGRESS_MS) {
         toldAt = elapsedMs;
         await onWaiting(isLogin ? `${hostName(hop.login)} refuses the login` : error.message, elapsedMs / 1000);

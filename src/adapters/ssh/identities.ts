@@ -36,7 +36,9 @@ export function readIdentity(file: TextFile, passphrase?: string): ParsedKey {
     throw refuse(`${file.path} is a public key. Give the private one, or leave it out to use the agent.`);
   }
   if (isEncrypted(file))
-    throw refuse(`${file.path} cannot be opened: the passphrase is wrong, or it is of a kind that only the agent can use.`);
+    throw refuse(
+      `${file.path} cannot be opened: the passphrase is wrong, or it is of a kind that only the agent can use.`,
+    );
   throw refuse(
     `${file.path} is not a private key that can be read: Ed25519 in OpenSSH's format, or ECDSA or RSA in that or PEM.`,
   );

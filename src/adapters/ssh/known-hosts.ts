@@ -75,16 +75,20 @@ function readFingerprint(flag: string, text: string): string {
 export function trustFor(login: Login, files: TextFile[], flag: string, given: string[] = []): Trust {
   const name = hostName(login);
   const all = files.flatMap(parse);
-  const [exact, bare] = [all.filter((entry) => matches(entry, name)), all.filter((entry) => matches(entry, login.host))];
+  const [exact, bare] = [
+    all.filter((entry) => matches(entry, name)),
+    all.filter((entry) => matches(entry, login.host)),
+  ];
   // OpenSSH also falls back to the name without its port.
-  const entries = exact.some(({ marker }) => marker !== '@revoked') ? exact : bare;
+  const entries = exact.some(({ marker }) => !marker) ? exact : [...exact, ...bare];
   const known = entries.filter(({ marker, type }) => !marker && ALGORITHMS.has(type));
   const pins = given.map((text) => readFingerprint(flag, text));
   if (pins.length + known.length === 0) {
     const authority = entries.find(({ marker }) => marker === '@cert-authority');
     const other = entries.find(({ marker }) => !marker);
     const why =
-      (authority && `${authority.where} trusts a certificate authority for it, and host certificates are not supported`) ??
+      (authority &&
+        `${authority.where} trusts a certificate authority for it, and host certificates are not supported`) ??
       (other && `${other.where} has only a key of type ${other.type}, which is not supported`) ??
       `it is not in ${files.map(({ path }) => path).join(' or ') || 'any known_hosts file'}`;
     throw refusal(

@@ -9,7 +9,10 @@ export function parseLogin(flag: string, text: string): Login {
   const [, host = place, port = SSH_PORT] = /^\[(.+)\](?::(\d+))?$/.exec(place) ?? /^([^:]+):(\d+)$/.exec(place) ?? [];
   const { data } = Login.safeParse({ user, host: host.toLowerCase(), port: Number(port) });
   if (data) return data;
-  throw new PushError('usage', `${flag} must be USER@HOST or USER@HOST:PORT, such as root@10.0.0.7 or root@[fd00::7]:22.`);
+  throw new PushError(
+    'usage',
+    `${flag} must be USER@HOST or USER@HOST:PORT, such as root@10.0.0.7 or root@[fd00::7]:22.`,
+  );
 }
 
 /** As `known_hosts` has it. */

@@ -38,8 +38,11 @@ const hasEnded = (error: unknown): boolean =>
 async function managedHop(client: Client, delivery: Delivery, id: string, managed: ManagedBastion): Promise<Hop> {
   const { privateKey, onReady, ...request } = managed;
   const bastion = await client.makeBastion(delivery, id, request);
-  onReady(bastion);
   const { user, host, port, hostKey } = bastion;
+  // They may end up in a command line for the user to run.
+  if (!/^\w+ [\d.]+ \d+ [\w-]+ [\w+/=]+$/.test([user, host, port, hostKey].join(' ')))
+    throw new PushError('service', "The service's answer does not describe a bastion. Check its URL and version.");
+  onReady(bastion);
   const login = { user, host, port };
   const identities = { keys: [readIdentity({ path: "The bastion's key", text: privateKey })] };
   return { login, identities, trust: trustFor(login, [], 'the ledger', [hostKey]) };
@@ -55,7 +58,8 @@ async function connectAndDeliver(client: Client, delivery: Delivery, push: Push,
     show(`waiting for SSH (${Math.round(seconds)}s of ${waitSeconds}s): ${why}`);
     // A service that is away is no reason to stop waiting.
     const { state } = await client.get(delivery).catch(() => delivery);
-    if (isOpen && state !== 'waiting') throw new PushError('ended', `The delivery has ended (${state}). Nothing was sent.`);
+    if (isOpen && state !== 'waiting')
+      throw new PushError('ended', `The delivery has ended (${state}). Nothing was sent.`);
   };
   let [timer, beats] = [undefined as NodeJS.Timeout | undefined, 0];
   try {
@@ -69,7 +73,10 @@ async function connectAndDeliver(client: Client, delivery: Delivery, push: Push,
     return answer;
   } catch (error) {
     if (!interrupted.aborted) throw error;
-    throw new PushError('stopped', 'Stopped. A payload that had started runs on to its end; push again to learn how it went.');
+    throw new PushError(
+      'stopped',
+      'Stopped. A payload that had started runs on to its end; push again to learn how it went.',
+    );
   } finally {
     clearInterval(timer);
     done.abort();
@@ -100,12 +107,18 @@ export async function runPush(client: Client, push: Push): Promise<{ delivery: D
   const bastion = randomBytes(16).toString('hex');
   const warn = (what: string) => (error: Error) => void (hasEnded(error) || show(`warning: ${what}: ${error.message}`));
   const release = async (): Promise<void> => {
-    if (managed) await client.releaseBastion(delivery, bastion).catch(warn('the bastion stays until the delivery ends'));
+    if (managed)
+      await client.releaseBastion(delivery, bastion).catch(warn('the bastion stays until the delivery ends'));
   };
   let answer: Answer;
   try {
     if (managed) show(`making a bastion that admits ${managed.ingressCidrs.join(', ')}`);
-    answer = await connectAndDeliver(client, delivery, push, managed ? await managedHop(client, delivery, bastion, managed) : via);
+    answer = await connectAndDeliver(
+      client,
+      delivery,
+      push,
+      managed ? await managedHop(client, delivery, bastion, managed) : via,
+    );
   } catch (error) {
     await release();
     await giveUp(client, delivery, error).catch(warn('the service was not told'));

@@ -50,6 +50,14 @@ function commandFor(scriptBytes: number): string {
   return `sh -c '${asRoot}; exec $s sh -c "$0"' '${read}'`;
 }
 
+/** Through a bastion, a connection that has ended or timed out may never say `close`. */
+function untilLost(client: Client): Promise<undefined> {
+  return new Promise((resolve) => {
+    const lost = (): void => resolve(undefined);
+    client.once('close', lost).once('end', lost).once('error', lost);
+  });
+}
+
 function start(client: Client, command: string): Promise<ClientChannel> {
   return new Promise((resolve, reject) => {
     client.exec(command, (error, channel) => (error ? reject(error) : resolve(channel)));
@@ -74,21 +82,22 @@ export async function deliver(client: Client, job: Job, show: (text: string) => 
     ...copies.map(({ path, bytes, executable }) => ['copy', path, executable ? 700 : 600, bytes.length]),
     ...collect.map((path) => ['collect', path]),
   ].flat();
-  const script = Buffer.from(`set -- ${words.map((word) => quote(String(word))).join(' ')}\n${agentFile('receive.sh')}`);
+  const script = Buffer.from(
+    `set -- ${words.map((word) => quote(String(word))).join(' ')}\n${agentFile('receive.sh')}`,
+  );
   let unsent = Buffer.concat([payload, applier, ...copies.map(({ bytes }) => bytes)]);
 
-  const channel = await start(client, commandFor(script.length)).catch(() => {
-    throw cut('before anything was sent.');
-  });
+  const lost = untilLost(client);
+  const channel = await Promise.race([start(client, commandFor(script.length)).catch(() => undefined), lost]);
+  if (!channel) throw cut('before anything was sent.');
   const lines = createInterface({ input: channel });
-  let [status, complaint, received] = [undefined as number | null | undefined, '', 0];
+  let [complaint, received] = ['', 0];
   channel.stderr.on('data', (chunk: Buffer) => (complaint = (complaint + chunk.toString()).slice(-300)));
-  channel.on('exit', (code: number | null) => (status = code)).on('error', () => {});
+  // A write to a channel that has closed.
+  channel.on('error', () => {});
   channel.on('data', (chunk: Buffer) => (received += chunk.length) > MAX_ANSWER_BYTES && lines.close());
-  const closed = new Promise<void>((resolve) => {
-    channel.once('close', () => resolve());
-    client.once('close', () => resolve());
-  }).then(() => lines.close());
+  const exited = new Promise<unknown>((resolve) => channel.once('close', resolve));
+  const closed = Promise.race([exited, lost]).finally(() => lines.close());
   channel.write(script);
 
   const said = new Set<string>();
@@ -120,7 +129,7 @@ export async function deliver(client: Client, job: Job, show: (text: string) => 
   }
   if (received > MAX_ANSWER_BYTES)
     throw new PushError('too-large', 'The files to collect are too large: together they may have about 80 MiB.');
-  await closed;
+  const status = await closed;
   if (said.size === 0 && status === NOT_ROOT)
     throw new PushError('sudo', 'The user is not root, and cannot use sudo without a password or a terminal.');
   if (said.size === 0 && typeof status === 'number')

@@ -82,7 +82,16 @@ export const AwsSettings = z.strictObject({
   dualStack: z.boolean().optional(),
 });
 
-const NOT_FOR_COMPATIBLE = ['backends', 'kmsKey', 'ssmTier', 'assumeRole', 'endpoints', 'fips', 'dualStack', 'bastion'] as const;
+const NOT_FOR_COMPATIBLE = [
+  'backends',
+  'kmsKey',
+  'ssmTier',
+  'assumeRole',
+  'endpoints',
+  'fips',
+  'dualStack',
+  'bastion',
+] as const;
 
 export const checkAws: ProviderCheck = (spec, refuse) => {
   const { aws } = spec;

@@ -33,7 +33,10 @@ function writer({ send }: Compute, order: BastionOrder): typeof call {
         if (isNamed(error, 'InvalidGroupNotFound', 'InvalidKeyPairNotFound'))
           throw new BackendError('backend_unavailable', error.message);
         if (error.code !== 'backend_denied') throw error;
-        throw new BackendError(error.code, `${error.message} The stack grants it with: bootdrop iam deploy --bastions true`);
+        throw new BackendError(
+          error.code,
+          `${error.message} The stack grants it with: bootdrop iam deploy --bastions true`,
+        );
       }
     });
 }
@@ -41,7 +44,9 @@ function writer({ send }: Compute, order: BastionOrder): typeof call {
 async function awaitAddress(compute: Compute, name: string, order: BastionOrder): Promise<BastionAddress> {
   for (let polls = 0; polls < ADDRESS_POLLS; polls++) {
     checkWanted(order);
-    const [{ InstanceId: instance, PublicIpAddress: address } = {}] = await retryTransient(() => compute.instances(name));
+    const [{ InstanceId: instance, PublicIpAddress: address } = {}] = await retryTransient(() =>
+      compute.instances(name),
+    );
     if (instance && address) return { instance, address };
     await sleep(POLL_MS);
   }
@@ -97,7 +102,13 @@ export async function makeBastion(
     InstanceType: instanceType as _InstanceType,
     KeyName: label,
     NetworkInterfaces: [
-      { DeviceIndex: 0, SubnetId: subnet, Groups: [GroupId], AssociatePublicIpAddress: true, DeleteOnTermination: true },
+      {
+        DeviceIndex: 0,
+        SubnetId: subnet,
+        Groups: [GroupId],
+        AssociatePublicIpAddress: true,
+        DeleteOnTermination: true,
+      },
     ],
     InstanceInitiatedShutdownBehavior: 'terminate',
     MetadataOptions: { HttpTokens: 'required', HttpPutResponseHopLimit: 1 },

@@ -17,7 +17,9 @@ export function bastionUserData({ hostKey, target, shutsDownAt }: BastionOrder):
   ];
   const config = {
     // On every boot, before all else. The instance is terminated when it shuts down.
-    bootcmd: [`left=$(( (${Math.ceil(shutsDownAt / 1000)} - $(date +%s) + 59) / 60 )); shutdown -P +$(( left > 0 ? left : 0 ))`],
+    bootcmd: [
+      `left=$(( (${Math.ceil(shutsDownAt / 1000)} - $(date +%s) + 59) / 60 )); shutdown -P +$(( left > 0 ? left : 0 ))`,
+    ],
     // The default user gets the key pair, and here no sudo.
     user: { name: BASTION_USER, groups: [], sudo: null },
     ssh_keys: { ed25519_private: hostKey.privateKey, ed25519_public: hostKey.publicKey },

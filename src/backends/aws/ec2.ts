@@ -1,5 +1,11 @@
 /** EC2's SDK is large, so this file is loaded only when a bastion is made, removed or looked for. */
-import { EC2, type Instance, type KeyPairInfo, paginateDescribeInstances, type SecurityGroup } from '@aws-sdk/client-ec2';
+import {
+  EC2,
+  type Instance,
+  type KeyPairInfo,
+  paginateDescribeInstances,
+  type SecurityGroup,
+} from '@aws-sdk/client-ec2';
 import { BASTION_TAG } from '../../model/providers/aws.js';
 import { call } from './calls.js';
 import type { AwsLocation } from './location.js';

@@ -20,7 +20,10 @@ const response = { 200: api.Delivery };
 
 const slot = ({ cluster, machine }: z.infer<typeof params>): Slot => ({ cluster, kind: 'machine', name: machine });
 
-export function target(request: { params: z.infer<typeof params>; headers: z.infer<typeof headers> }): deliveries.Target {
+export function target(request: {
+  params: z.infer<typeof params>;
+  headers: z.infer<typeof headers>;
+}): deliveries.Target {
   return { ...slot(request.params), id: matchedId(request.headers) };
 }
 

@@ -82,7 +82,11 @@ async function useEverything(t, profile) {
   const roles = { ...aws.spec().roles, other: { identities: [profile] } };
   const registered = await client.putCluster(
     cluster,
-    aws.spec({ aws: { region: REGION, kmsKey: KEY, bastion: { subnet: (await startEc2(aws)).subnet } }, roles, node: { reports: 'receipts' } }),
+    aws.spec({
+      aws: { region: REGION, kmsKey: KEY, bastion: { subnet: (await startEc2(aws)).subnet } },
+      roles,
+      node: { reports: 'receipts' },
+    }),
   );
   for (const backend of ['aws-secrets-manager', 'aws-ssm', 'aws-s3']) {
     const delivery = await client.submit({ cluster, machine: backend }, cloudConfig(), { backend });

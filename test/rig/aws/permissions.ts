@@ -23,7 +23,9 @@ function ec2Permissions(action, input, partition, region, account) {
   const existing = (type) => need(type, { [`aws:ResourceTag/${BASTION_TAG}`]: 'bootdrop/c/node/x' });
   const made = (type) => {
     const entries = Object.entries(input);
-    const list = entries.find(([key, value]) => key.endsWith('.ResourceType') && value === type)?.[0].replace(/\w+$/, '');
+    const list = entries
+      .find(([key, value]) => key.endsWith('.ResourceType') && value === type)?.[0]
+      .replace(/\w+$/, '');
     const tag = entries.find(([key, value]) => key.startsWith(list) && value === BASTION_TAG)?.[0];
     if (!tag) return [need(type)];
     const context = { [`aws:RequestTag/${BASTION_TAG}`]: input[tag.replace(/Key$/, 'Value')] };
@@ -39,7 +41,9 @@ function ec2Permissions(action, input, partition, region, account) {
       ...['security-group', 'key-pair'].map(existing),
       need('subnet'),
       need('image'),
-      ...(image ? [{ action: 'ssm:GetParameters', resource: `arn:${partition}:ssm:${region}::parameter${image}` }] : []),
+      ...(image
+        ? [{ action: 'ssm:GetParameters', resource: `arn:${partition}:ssm:${region}::parameter${image}` }]
+        : []),
     ],
     TerminateInstances: () => [existing('instance')],
     DeleteSecurityGroup: () => [existing('security-group')],

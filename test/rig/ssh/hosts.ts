@@ -12,9 +12,9 @@ const CACHE = process.env.BOOTDROP_TEST_CACHE;
 if (!CACHE || !existsSync('/run/netns')) throw new Error('run this with `npm run test:ssh`');
 
 const PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin';
-/** As on Debian, /run is noexec. */
+/** As on Debian, /run is noexec. sshd is not process 1: it overwrites its environment, which cloud-init reads there. */
 const BOOT = `mount -t proc proc "$0/proc" && mount -t tmpfs -o noexec,mode=755 tmpfs "$0/run" && mount -t tmpfs tmpfs "$0/dev/shm" &&
-  mkdir "$0/run/sshd" && hostname "$1" && exec chroot "$0" sh -c "$2; exec /usr/sbin/sshd -D -e"`;
+  mkdir "$0/run/sshd" && hostname "$1" && exec chroot "$0" sh -c "$2; /usr/sbin/sshd -D -e; exit"`;
 
 const ip = (line) => execFileSync('ip', line.split(' '));
 
@@ -45,7 +45,9 @@ class Host {
   /** Host keys of two types, and a key for root and for `admin`, who has sudo, and `guest`, who has not. */
   setUp({ publicKey }) {
     const types = ['ed25519', 'ecdsa'];
-    this.keys = Object.fromEntries(types.map((type) => [type, makeKey(`${this.root}/etc/ssh/ssh_host_${type}_key`, type)]));
+    this.keys = Object.fromEntries(
+      types.map((type) => [type, makeKey(`${this.root}/etc/ssh/ssh_host_${type}_key`, type)]),
+    );
     this.write('/etc/ssh/sshd_config.d/test.conf', 'AuthorizedKeysFile /etc/ssh/authorized\n');
     this.write('/etc/ssh/authorized', `${publicKey}\n`);
     for (const [index, user] of ['admin', 'guest'].entries()) {
@@ -96,7 +98,10 @@ class Host {
   filesWith(text) {
     const places = [this.upper, this.path('/run'), this.path('/dev/shm')];
     const found = execFileSync('sh', ['-c', 'grep -rlsF -D skip -- "$@"; true', 'sh', text, ...places]).toString();
-    return found.split('\n').filter(Boolean).map((path) => path.replace(this.upper, '').replace(this.path(''), ''));
+    return found
+      .split('\n')
+      .filter(Boolean)
+      .map((path) => path.replace(this.upper, '').replace(this.path(''), ''));
   }
 }
 
