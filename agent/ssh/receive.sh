@@ -153,7 +153,7 @@ apply() {
   mark started - - || refuse marker
   say applying
   watch_connection
-  if [ "$kind" = script ]; then set -- "$work/payload"; else set -- "$work/apply.py" "$work"; fi
+  if [ "$kind" = script ]; then set -- "$work/payload"; else set -- "$work/configure.py" "$work"; fi
   (umask 022 && exec "$interpreter" ${option:+"$option"} "$@") </dev/null >"$work/log" 2>&1 9>&-
   status=$? state=failed step=script
   [ "$kind" = script ] || step=cloud-init
@@ -198,7 +198,7 @@ elif [ "$kind" = nothing ]; then
 else
   make_work
   receive "$work/payload" "$payload_bytes"
-  receive "$work/apply.py" "$applier_bytes"
+  receive "$work/configure.py" "$applier_bytes"
   each fetch "$@"
   apply "$@"
 fi

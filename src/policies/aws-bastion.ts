@@ -50,7 +50,7 @@ export function bastionStatements(
       Sid: 'FindBastionImage',
       Effect: 'Allow',
       Action: ['ssm:GetParameters'],
-      Resource: `arn:${partition}:ssm:${region}::parameter${PUBLIC_IMAGES}*`,
+      Resource: `arn:${partition}:ssm:${region}:*:parameter${PUBLIC_IMAGES}*`,
     },
   ];
 }

@@ -140,7 +140,7 @@ for (const action of [...CREATES, 'DescribeInstances', ...DELETES]) {
     const doomed = await serve(t, ['--data-dir', service.dataDir], { env });
     const client = new Client({ url: doomed.url, token: TOKEN, retries: 0 });
     let land;
-    gateway.intercept(action, (_call, pass) => void (land = pass) ?? new Promise(() => {}), 1);
+    gateway.intercept(action, (_call, pass) => new Promise(() => (land = pass)), 1);
     const push = await begin('cp-0', client);
     const life = client
       .makeBastion(push, bastionName(), bastionRequest())
@@ -150,15 +150,21 @@ for (const action of [...CREATES, 'DescribeInstances', ...DELETES]) {
     await doomed.stop('SIGKILL');
     await life;
 
-    service.advance(8);
     await service.start();
+    // As a command that is run again at once, with its own service.
+    const again = begin();
+    service.advance(8);
+    t.not((await again).id, push.id, 'the next run does not take up a delivery that is about to be cancelled');
     await eventually('the parts to go', async () => (await count()).join() === NOTHING.join());
-    if (CREATES.includes(action)) t.match(await service.client.get(push), { state: 'cancelled', storage: 'erasing' });
+    if (CREATES.includes(action)) t.ok(await service.storage(push, 'erasing'), 'a write may still land');
     await land();
     service.advance(SETTLED_SECONDS);
     await eventually(
       'erasure',
-      async () => (service.advance(30), (await service.client.get(push)).storage === 'erased'),
+      async () => (
+        service.advance(30),
+        (await service.request('GET', `/v1/deliveries/${push.id}`)).body.storage === 'erased'
+      ),
     );
     t.same(await count(), NOTHING);
   });

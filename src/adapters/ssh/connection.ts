@@ -78,7 +78,7 @@ function handshake(
     client.on('end', onEnd).on('close', onEnd);
     client.on('error', ({ level, code, message }: Error & { level?: string; code?: string }) => {
       if (level === 'agent') agentNote = ' The agent at SSH_AUTH_SOCK did not work.';
-      else if (level === 'client-authentication') {
+      else if (level === 'client-authentication' || /too many authentication failures/i.test(message)) {
         const advice = `Check the user, and give a key with --identity or the agent.${agentNote}`;
         fail(new PushError('login', `${hostName(login)} accepts none of the keys for ${username}. ${advice}`));
       } else if (message.includes('no matching')) {

@@ -105,7 +105,11 @@ export async function runPush(client: Client, push: Push): Promise<{ delivery: D
   }
 
   const bastion = randomBytes(16).toString('hex');
-  const warn = (what: string) => (error: Error) => void (hasEnded(error) || show(`warning: ${what}: ${error.message}`));
+  const warn =
+    (what: string) =>
+    (error: Error): void => {
+      if (!hasEnded(error)) show(`warning: ${what}: ${error.message}`);
+    };
   const release = async (): Promise<void> => {
     if (managed)
       await client.releaseBastion(delivery, bastion).catch(warn('the bastion stays until the delivery ends'));
@@ -133,5 +137,7 @@ export async function runPush(client: Client, push: Push): Promise<{ delivery: D
     show(`the outcome is ${answer.outcome.outcome}, but the service was not told; push again to record it`);
     throw error;
   });
+  if (ended.state === 'expired' || ended.state === 'cancelled')
+    show(`warning: the delivery had ended (${ended.state}) before the outcome came; push again to record it`);
   return { delivery: ended, answer };
 }

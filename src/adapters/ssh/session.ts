@@ -76,7 +76,7 @@ const cut = (when: string): PushError =>
 /** Throws `connection-cut` unless all of the answer came. */
 export async function deliver(client: Client, job: Job, show: (text: string) => void): Promise<Answer> {
   const { name, kind, payload, successFile = '', copies, collect, silenceSeconds } = job;
-  const applier = Buffer.from(kind === 'cloud-init' ? agentFile('apply.py') : '');
+  const applier = Buffer.from(kind === 'cloud-init' ? agentFile('configure.py') : '');
   const words = [
     [name, kind, successFile, silenceSeconds, payload.length, applier.length],
     ...copies.map(({ path, bytes, executable }) => ['copy', path, executable ? 700 : 600, bytes.length]),

@@ -31,6 +31,7 @@ function ec2Permissions(action, input, partition, region, account) {
     const context = { [`aws:RequestTag/${BASTION_TAG}`]: input[tag.replace(/Key$/, 'Value')] };
     return [need(type, context), need(type, { ...context, 'ec2:CreateAction': action }, 'CreateTags')];
   };
+  // A public parameter's ARN has no account, but the evaluator takes none without. The policy's * covers both.
   const image = /^resolve:ssm:(.+)/.exec(input.ImageId)?.[1];
   const needs = {
     ImportKeyPair: () => made('key-pair'),
@@ -42,7 +43,7 @@ function ec2Permissions(action, input, partition, region, account) {
       need('subnet'),
       need('image'),
       ...(image
-        ? [{ action: 'ssm:GetParameters', resource: `arn:${partition}:ssm:${region}::parameter${image}` }]
+        ? [{ action: 'ssm:GetParameters', resource: `arn:${partition}:ssm:${region}:${account}:parameter${image}` }]
         : []),
     ],
     TerminateInstances: () => [existing('instance')],
