@@ -79,3 +79,35 @@ start_moto() {
   export BOOTDROP_TEST_AWS_UPSTREAM=http://127.0.0.1:$port
   await_http "$BOOTDROP_TEST_AWS_UPSTREAM/moto-api/" 30
 }
+
+find_pg_ctl() {
+  command -v pg_ctl || find /usr/lib/postgresql -name pg_ctl 2>/dev/null | sort -V | tail -n 1
+}
+
+install_postgres() {
+  [ -z "$(find_pg_ctl)" ] || return 0
+  if [ "$(id -u)" = 0 ]; then debian_packages postgresql; else conda_env postgresql postgresql; fi
+}
+
+# start_postgres: runs PostgreSQL on loopback until the calling script ends, and points the tests at it. As root, it runs as nobody.
+start_postgres() {
+  install_postgres
+  local dir port as_owner=()
+  dir=$(mktemp -d)
+  if [ "$(id -u)" = 0 ]; then
+    chown nobody "$dir"
+    as_owner=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
+  fi
+  port=$(free_port)
+  # Tests stop and start the server with this.
+  cat >"$dir/ctl" <<SCRIPT
+#!/bin/sh
+cd / && exec ${as_owner[*]} "$(find_pg_ctl)" --silent -D "$dir/data" "\$@"
+SCRIPT
+  chmod +x "$dir/ctl"
+  export BOOTDROP_TEST_POSTGRES=postgres://bootdrop@127.0.0.1:$port/postgres BOOTDROP_TEST_POSTGRES_DIR=$dir
+  trap '"$BOOTDROP_TEST_POSTGRES_DIR/ctl" stop -m immediate; rm -rf "$BOOTDROP_TEST_POSTGRES_DIR"' EXIT
+  "$dir/ctl" initdb -o '--username=bootdrop --auth=trust --no-sync' >/dev/null
+  printf "port = %s\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n" "$port" >>"$dir/data/postgresql.conf"
+  "$dir/ctl" start -l "$dir/log"
+}
