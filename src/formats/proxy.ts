@@ -39,5 +39,6 @@ export function routed<Request extends { url: string }>(
   request: Request,
   node: NodeSettings,
 ): Request & { proxy?: string } {
-  return { ...request, proxy: proxyFor(request.url, node) };
+  const proxy = proxyFor(request.url, node);
+  return proxy ? { ...request, proxy } : request;
 }

@@ -36,11 +36,12 @@ export class Budget {
       const waiter = { amount, admit };
       const leave = (): void => {
         clearTimeout(timer);
-        this.#waiting.delete(waiter);
+        const wasWaiting = this.#waiting.delete(waiter) || taken === 0;
         this.#left += taken;
         taken = 0;
         this.#admit();
-        reject(new BootdropError('busy', `The service has too many ${this.what} under way. Try again.`));
+        if (wasWaiting)
+          reject(new BootdropError('busy', `The service has too many ${this.what} under way. Try again.`));
       };
       if (raw.closed || raw.destroyed) return leave();
       raw.once('close', leave);

@@ -1,4 +1,4 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
+import { hash, timingSafeEqual } from 'node:crypto';
 import type { FastifyRequest } from 'fastify';
 import { type Action, coversCluster, hasAction, type Scope } from '../model/access.js';
 import type { Delivery } from '../model/delivery.js';
@@ -28,7 +28,7 @@ const EVERYTHING: Scope = { clusters: ['*'], actions: ['admin'] };
 
 const bearerToken = (request: FastifyRequest): string | undefined =>
   /^Bearer +(\S+) *$/i.exec(request.headers.authorization ?? '')?.[1];
-const digest = (token: string): Buffer => createHash('sha256').update(token).digest();
+const digest = (token: string): Buffer => hash('sha256', token, 'buffer');
 
 function actFor(request: FastifyRequest, context: Context, name: string): void {
   request.context = actingAs(context, { name, address: request.ip, requestId: request.id }, request.log);

@@ -39,6 +39,9 @@ export function acceptPayloads(app: Router, budgets: Budgets): PayloadOptions {
 
 /** Takes line breaks, missing padding and the URL alphabet. Node's own decoder would skip anything else in silence. */
 function decodeBase64(data: string): Buffer {
+  const bytes = Buffer.from(data, 'base64');
+  // The usual form, and this is quicker to check than the patterns.
+  if (bytes.toString('base64') === data) return bytes;
   const digits = data.replace(/[ \t\r\n]+/g, '').replace(/={1,2}$/, '');
   if (/[^\w+/-]/.test(digits) || digits.length % 4 === 1) {
     throw new BootdropError(
@@ -63,14 +66,14 @@ export function readSubmission(
     if ((query[name as keyof Options] ?? value) === value) continue;
     throw new BootdropError('invalid_request', `The body and the query differ on ${name}. Give it once.`);
   }
-  const { role = DEFAULT_ROLE, format, ...rest } = { ...query, ...inBody };
+  const { role = DEFAULT_ROLE, format, ...rest } = Object.assign({}, query, inBody);
   return {
-    ...rest,
-    ...slot,
     payload: decodeBase64(data),
     role,
     format: format === 'cloud-config' ? 'cloud-init' : format,
     idempotencyKey: headers['idempotency-key'],
+    ...rest,
+    ...slot,
   };
 }
 

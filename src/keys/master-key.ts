@@ -1,5 +1,6 @@
-import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
+import { createCipheriv, createDecipheriv, hkdfSync } from 'node:crypto';
 import type { Encrypted } from '../model/delivery.js';
+import { drawBytes } from '../model/random.js';
 
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
@@ -22,7 +23,7 @@ export class MasterKey {
 
   /** AES-256-GCM. `context` binds the result to its row, so that it cannot be moved to another. */
   encrypt(plain: Buffer, context: string): Encrypted {
-    const nonce = randomBytes(NONCE_BYTES);
+    const nonce = drawBytes(NONCE_BYTES);
     const cipher = createCipheriv('aes-256-gcm', this.#encryption, nonce).setAAD(Buffer.from(context));
     return { keyId: this.id, bytes: Buffer.concat([nonce, cipher.update(plain), cipher.final(), cipher.getAuthTag()]) };
   }

@@ -1,4 +1,5 @@
-import { createCipheriv, createHmac, randomBytes } from 'node:crypto';
+import { createCipheriv, createHmac } from 'node:crypto';
+import { drawBytes } from '../model/random.js';
 
 const SEAL_VERSION = 1;
 
@@ -7,9 +8,11 @@ const SEAL_VERSION = 1;
  * can open this with `openssl enc`, which has no AEAD mode. The result is `version | iv | ciphertext | mac`.
  */
 export function seal(plain: Buffer, reused?: string): { sealed: Buffer; key: Buffer } {
-  const key = reused === undefined ? randomBytes(64) : Buffer.from(reused, 'base64');
-  const iv = randomBytes(16);
+  const key = reused === undefined ? drawBytes(64) : Buffer.from(reused, 'base64');
+  const iv = drawBytes(16);
   const cipher = createCipheriv('aes-256-cbc', key.subarray(0, 32), iv);
-  const body = Buffer.concat([Buffer.of(SEAL_VERSION), iv, cipher.update(plain), cipher.final()]);
-  return { sealed: Buffer.concat([body, createHmac('sha256', key.subarray(32)).update(body).digest()]), key };
+  const body = [Buffer.of(SEAL_VERSION), iv, cipher.update(plain), cipher.final()];
+  const mac = createHmac('sha256', key.subarray(32));
+  for (const piece of body) mac.update(piece);
+  return { sealed: Buffer.concat([...body, mac.digest()]), key };
 }

@@ -1,10 +1,11 @@
-import { type Cluster, keepsRole } from '../model/cluster.js';
+import { type Cluster, type ClusterSetup, keepsRole } from '../model/cluster.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot, StoredPart } from '../model/delivery.js';
 import { LEASE_MS } from '../model/runtime.js';
 import { type Database, REAPER_TOPIC, type Tx } from './database.js';
 import type { Db } from './engine.js';
-import { findCluster, findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery } from './rows.js';
-import type { DeliveryRow, ObjectRow } from './schema.js';
+import { insert, ONE, prepared, preparedOne, update } from './prepared.js';
+import { findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery } from './rows.js';
+import type { DeliveryRow } from './schema.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, promote, refreshStorage } from './transitions.js';
 
 /** How long a write that got no answer may still land: a signed request to AWS is good for 15 minutes. */
@@ -38,6 +39,15 @@ export interface Attempt extends Pick<Delivery, Submitted | 'createdAt' | 'expir
   /** For a pool: how long the revision that this one replaces keeps working. */
   graceMs: number;
 }
+
+/**
+ * `stale` means that the name or the cluster is no longer as the caller saw it; `frozen`, that a change which would cut off
+ * the role is being provisioned.
+ */
+export type Refusal = 'stale' | 'frozen';
+
+const SUBMITTED = { type: 'submitted', by: 'controller' } as const;
+const STORED = { type: 'stored', by: 'service' } as const;
 
 /** For each object whose write went unanswered, when that was. */
 export type Unanswered = Map<string, number>;
@@ -80,6 +90,113 @@ async function adopt(tx: Tx, failed: DeliveryRow, id: string): Promise<void> {
   await db.deleteFrom('deliveries').where('id', '=', failed.id).execute();
   await refreshStorage(tx, id);
 }
+
+type NewRow = Pick<DeliveryRow, 'storage'> & Partial<Pick<DeliveryRow, 'pointer' | 'key_id'>>;
+
+function rowOf(attempt: Attempt, latest: 1 | null, { storage, pointer = null, key_id = null }: NewRow): DeliveryRow {
+  return {
+    id: attempt.id,
+    cluster: attempt.cluster.name,
+    kind: attempt.kind,
+    name: attempt.name,
+    latest,
+    revision: attempt.revision ?? null,
+    spec_version: attempt.specVersion ?? null,
+    not_after: attempt.notAfter ?? null,
+    role: attempt.role,
+    format: attempt.format,
+    backend: attempt.backend,
+    access: attempt.access,
+    state: 'waiting',
+    storage,
+    pointer,
+    key_id,
+    success_file: attempt.successFile ?? null,
+    warnings: JSON.stringify(attempt.warnings),
+    abandoned: 0,
+    unverified: 0,
+    fingerprint: attempt.fingerprint,
+    pointer_token: attempt.pointerTokenHash,
+    report_token: attempt.reportTokenHash,
+    created_at: attempt.createdAt,
+    expires_at: attempt.expiresAt,
+    keys: null,
+    reason: null,
+    failure: null,
+    refreshed_at: null,
+    paused_expiry: null,
+    ended_at: null,
+    erased_at: null,
+    deleted_at: null,
+  };
+}
+
+/** The cluster's part of what an attempt depends on, and whether the name has ever been used. Most are new, and need no more. */
+const standingOf = preparedOne((db, slot: Slot) =>
+  db
+    .selectFrom('clusters')
+    .select(['state', 'version', 'pending', inSlot(db, slot).clearSelect().select('id').limit(ONE).as('earlier')])
+    .where('name', '=', slot.cluster)
+    .limit(ONE),
+);
+
+async function takeName(
+  tx: Tx,
+  attempt: Attempt,
+  fields: NewRow,
+): Promise<{ row: DeliveryRow; hasAdopted: boolean } | Refusal> {
+  const { db, now } = tx;
+  const { id, cluster, kind, name, role, format, backend, idempotencyKey: key } = attempt;
+  const slot = { cluster: cluster.name, kind, name };
+  const current = await standingOf(db, slot);
+  if (current?.state !== 'ready' || current.version !== cluster.version) return 'stale';
+  if (current.pending && !keepsRole(cluster, JSON.parse(current.pending) as ClusterSetup, role)) return 'frozen';
+  const previous = current.earlier ? await findLatest(db, slot) : undefined;
+  const isHeld = previous?.deleted_at === null;
+  // A pool's new revision is stored beside the current one, and takes its place only when it commits.
+  if (isHeld && (kind === 'machine' || previous.storage === 'storing')) return 'stale';
+  if (key && current.earlier && (await isSpent(db, slot, key, now))) return 'stale';
+
+  if (previous && !isHeld) await change(tx, previous, { latest: null });
+  const row = rowOf(attempt, isHeld ? null : 1, fields);
+  await insert(db, 'deliveries', row);
+  if (previous?.abandoned) await adopt(tx, previous, id);
+  const isStored = fields.storage === 'stored';
+  for (const part of attempt.parts) {
+    await insert(db, 'objects', {
+      name: part.name,
+      delivery_id: id,
+      site_id: attempt.siteId,
+      backend: part.backend,
+      location: JSON.stringify(part.location),
+      fenced: attempt.fenced ? 1 : 0,
+      state: isStored ? 'stored' : 'writing',
+      due_at: isStored ? null : now + LEASE_MS,
+      unsettled_until: 0,
+      round: 0,
+      failures: 0,
+    });
+  }
+  if (key) await insert(db, 'idempotency_keys', { delivery_id: id, key, fingerprint: attempt.fingerprint });
+  const where = { location: attempt.parts[0]?.location, objects: attempt.parts.map((part) => part.name) };
+  await addEvent(tx, row, SUBMITTED, { role, format, backend, ...where });
+  return { row, hasAdopted: previous?.abandoned === 1 };
+}
+
+const markStored = prepared((db, { id }: { id: string }) =>
+  db
+    .updateTable('objects')
+    .set({ state: 'stored', due_at: null })
+    .where('delivery_id', '=', id)
+    .where('state', '=', 'writing'),
+);
+const lapsed = prepared((db, { now }: { now: number }) =>
+  db
+    .selectFrom('objects')
+    .select(['name', 'delivery_id', 'fenced'])
+    .where('state', '=', 'writing')
+    .where('due_at', '<=', now),
+);
 
 /** Queues objects for erasure, wherever they have got to, and gives up on their delivery if it is still storing. */
 async function giveUp(tx: Tx, id: string, names: string[], unanswered: Unanswered, detail: string): Promise<void> {
@@ -131,71 +248,33 @@ export class Attempts {
     });
   }
 
-  /**
-   * Takes the name and writes a row for each part, before any is stored. `stale` means that the name or the cluster is
-   * no longer as the caller saw it; `frozen`, that a change which would cut off the role is being provisioned.
-   */
-  record(attempt: Attempt): Promise<'recorded' | 'stale' | 'frozen'> {
-    const { id, cluster, kind, name, idempotencyKey } = attempt;
-    const slot = { cluster: cluster.name, kind, name };
+  /** Takes the name and writes a row for each part, before any is stored. */
+  record(attempt: Attempt): Promise<'recorded' | Refusal> {
     return this.database.write(async (tx) => {
-      const { db, now } = tx;
-      const current = await findCluster(db, cluster.name);
-      if (current?.state !== 'ready' || current.version !== cluster.version) return 'stale';
-      if (current.pending && !keepsRole(current, current.pending, attempt.role)) return 'frozen';
-      const previous = await findLatest(db, slot);
-      const isHeld = previous?.deleted_at === null;
-      // A pool's new revision is stored beside the current one, and takes its place only when it commits.
-      if (isHeld && (kind === 'machine' || previous.storage === 'storing')) return 'stale';
-      if (idempotencyKey && (await isSpent(db, slot, idempotencyKey, now))) return 'stale';
+      const taken = await takeName(tx, attempt, { storage: 'storing' });
+      return typeof taken === 'string' ? taken : 'recorded';
+    });
+  }
 
-      if (previous && !isHeld) await change(tx, previous, { latest: null });
-      await db
-        .insertInto('deliveries')
-        .values({
-          id,
-          ...slot,
-          latest: isHeld ? null : 1,
-          revision: attempt.revision ?? null,
-          spec_version: attempt.specVersion ?? null,
-          not_after: attempt.notAfter ?? null,
-          role: attempt.role,
-          format: attempt.format,
-          backend: attempt.backend,
-          access: attempt.access,
-          state: 'waiting',
-          storage: 'storing',
-          success_file: attempt.successFile ?? null,
-          warnings: JSON.stringify(attempt.warnings),
-          abandoned: 0,
-          unverified: 0,
-          fingerprint: attempt.fingerprint,
-          pointer_token: attempt.pointerTokenHash,
-          report_token: attempt.reportTokenHash,
-          created_at: attempt.createdAt,
-          expires_at: attempt.expiresAt,
-        })
-        .execute();
-      if (previous?.abandoned) await adopt(tx, previous, id);
-      const objects = attempt.parts.map(({ name, backend, location }) => ({
+  /** Records, stores and commits a machine's only part in one transaction. For `local`, whose envelopes are in this database. */
+  storeAtOnce(
+    attempt: Attempt,
+    envelope: Encrypted,
+    pointer: Encrypted,
+  ): Promise<DeliveryRecord | Refusal | undefined> {
+    return this.database.write(async (tx) => {
+      const taken = await takeName(tx, attempt, { storage: 'stored', pointer: pointer.bytes, key_id: pointer.keyId });
+      if (typeof taken === 'string') return taken;
+      const { name } = attempt.parts[0] as StoredPart;
+      await insert(tx.db, 'local_envelopes', {
         name,
-        delivery_id: id,
-        site_id: attempt.siteId,
-        backend,
-        location: JSON.stringify(location),
-        fenced: attempt.fenced ? (1 as const) : (0 as const),
-        state: 'writing' as const,
-        due_at: now + LEASE_MS,
-        unsettled_until: 0,
-        round: 0,
-        failures: 0,
-      }));
-      await db.insertInto('objects').values(objects).execute();
-      if (idempotencyKey) await addKey(db, id, idempotencyKey, attempt.fingerprint);
-      const { role, format, backend } = attempt;
-      const where = { location: attempt.parts[0]?.location, objects: objects.map((object) => object.name) };
-      await addEvent(tx, id, { type: 'submitted', by: 'controller' }, { role, format, backend, ...where });
-      return 'recorded';
+        key_id: envelope.keyId,
+        bytes: envelope.bytes,
+        expires_at: attempt.expiresAt,
+      });
+      await addEvent(tx, taken.row, STORED);
+      if (taken.hasAdopted) return readRecord(tx.db, attempt.id);
+      return { events: [SUBMITTED, STORED].map((event) => ({ at: tx.now, ...event })), ...toDelivery(taken.row) };
     });
   }
 
@@ -231,19 +310,9 @@ export class Attempts {
         );
         return readRecord(tx.db, id);
       }
-      await tx.db
-        .updateTable('objects')
-        .set({ state: 'stored', due_at: null })
-        .where('delivery_id', '=', id)
-        .where('state', '=', 'writing')
-        .execute();
-      for (const [name, at] of unanswered) {
-        await tx.db
-          .updateTable('objects')
-          .set({ unsettled_until: at + UNANSWERED_WRITE_MS })
-          .where('name', '=', name)
-          .execute();
-      }
+      await markStored(tx.db, { id });
+      for (const [name, at] of unanswered)
+        await update(tx.db, 'objects', name, { unsettled_until: at + UNANSWERED_WRITE_MS });
       await change(tx, row, {
         storage: 'stored',
         pointer: pointer.bytes,
@@ -251,7 +320,7 @@ export class Attempts {
         key_id: pointer.keyId,
       });
       if (row.kind === 'pool') await promote(tx, row, graceMs);
-      await addEvent(tx, id, { type: 'stored', by: 'service' });
+      await addEvent(tx, row, STORED);
       return readRecord(tx.db, id);
     });
   }
@@ -271,16 +340,9 @@ export class Attempts {
 
   /** Abandons the attempts whose writer has stopped. Any of their writes may have been on its way. */
   async abandonLapsed(): Promise<void> {
-    const lapsed = (db: Db, now: number): Promise<Pick<ObjectRow, 'name' | 'delivery_id' | 'fenced'>[]> =>
-      db
-        .selectFrom('objects')
-        .select(['name', 'delivery_id', 'fenced'])
-        .where('state', '=', 'writing')
-        .where('due_at', '<=', now)
-        .execute();
-    if ((await this.database.read((db) => lapsed(db, this.database.clock.now()))).length === 0) return;
+    if ((await this.database.read((db) => lapsed(db, { now: this.database.clock.now() }))).length === 0) return;
     await this.database.write(async (tx) => {
-      for (const { name, delivery_id, fenced } of await lapsed(tx.db, tx.now)) {
+      for (const { name, delivery_id, fenced } of await lapsed(tx.db, tx)) {
         const unanswered: Unanswered = new Map(fenced ? [] : [[name, tx.now]]);
         await giveUp(tx, delivery_id, [name], unanswered, 'The process that was storing it stopped.');
       }

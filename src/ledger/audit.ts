@@ -1,5 +1,6 @@
 import type { AuditRecord } from '../model/access.js';
 import type { Database, Tx } from './database.js';
+import { insert } from './prepared.js';
 
 export interface AuditFilter {
   cluster?: string;
@@ -20,18 +21,15 @@ export async function audit(
   details: object = {},
 ): Promise<void> {
   const { name: who, ...caller } = actor;
-  await db
-    .insertInto('audit')
-    .values({
-      at: now,
-      action,
-      actor: who,
-      cluster: about.cluster ?? null,
-      name: about.name ?? null,
-      delivery_id: about.id ?? null,
-      details: JSON.stringify({ ...details, ...caller }),
-    })
-    .execute();
+  await insert(db, 'audit', {
+    at: now,
+    action,
+    actor: who,
+    cluster: about.cluster ?? null,
+    name: about.name ?? null,
+    delivery_id: about.id ?? null,
+    details: JSON.stringify(Object.assign({}, details, caller)),
+  });
 }
 
 export class Audit {

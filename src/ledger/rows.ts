@@ -11,6 +11,7 @@ import type {
 } from '../model/delivery.js';
 import { clusterExported } from '../model/errors.js';
 import type { Db } from './engine.js';
+import { ONE, prepared, preparedOne } from './prepared.js';
 import type { ClusterRow, DeliveryRow, ObjectRow, Tables } from './schema.js';
 
 export function toDelivery(row: DeliveryRow): Delivery {
@@ -48,23 +49,28 @@ export function toDelivery(row: DeliveryRow): Delivery {
   };
 }
 
+const toEvent = ({ at, type, fields }: Pick<Tables['events'], 'at' | 'type' | 'fields'>): DeliveryEvent =>
+  ({ at, type, ...JSON.parse(fields) }) as DeliveryEvent;
+
 export async function toRecords(db: Db, rows: DeliveryRow[]): Promise<DeliveryRecord[]> {
   if (rows.length === 0) return [];
-  const records = new Map(rows.map((row) => [row.id, { ...toDelivery(row), events: [] as DeliveryEvent[] }]));
+  const records = new Map(rows.map((row) => [row.id, { events: [] as DeliveryEvent[], ...toDelivery(row) }]));
   const events = await db
     .selectFrom('events')
     .selectAll()
     .where('delivery_id', 'in', [...records.keys()])
     .orderBy('seq')
     .execute();
-  for (const { delivery_id, at, type, fields } of events) {
-    records.get(delivery_id)?.events.push({ at, type, ...JSON.parse(fields) } as DeliveryEvent);
-  }
+  for (const event of events) records.get(event.delivery_id)?.events.push(toEvent(event));
   return [...records.values()];
 }
 
+const byId = preparedOne((db, { id }: { id: string }) =>
+  db.selectFrom('deliveries').selectAll().where('id', '=', id).limit(ONE),
+);
+
 export function findDelivery(db: Db, id: string): Promise<DeliveryRow | undefined> {
-  return db.selectFrom('deliveries').selectAll().where('id', '=', id).executeTakeFirst();
+  return byId(db, { id });
 }
 
 /** Every delivery that a name has had. */
@@ -77,13 +83,15 @@ export function inSlot(db: Db, { cluster, kind, name }: Slot): SelectQueryBuilde
     .where('name', '=', name);
 }
 
-export function findLatest(db: Db, slot: Slot): Promise<DeliveryRow | undefined> {
-  return inSlot(db, slot).where('latest', '=', 1).executeTakeFirst();
-}
+export const findLatest = preparedOne((db, slot: Slot) => inSlot(db, slot).where('latest', '=', 1).limit(ONE));
+
+const eventsOf = prepared((db, { id }: { id: string }) =>
+  db.selectFrom('events').select(['at', 'type', 'fields']).where('delivery_id', '=', id).orderBy('seq'),
+);
 
 export async function readRecord(db: Db, id: string): Promise<DeliveryRecord | undefined> {
   const row = await findDelivery(db, id);
-  return row && (await toRecords(db, [row]))[0];
+  return row && { events: (await eventsOf(db, { id })).map(toEvent), ...toDelivery(row) };
 }
 
 export function toPart(row: Pick<ObjectRow, 'name' | 'backend' | 'location'>): StoredPart {
@@ -105,13 +113,20 @@ export function toCluster(row: ClusterRow): Cluster {
   };
 }
 
+const clusterNamed = preparedOne((db, { name }: { name: string }) =>
+  db.selectFrom('clusters').selectAll().where('name', '=', name).limit(ONE),
+);
+const exportOf = preparedOne((db, { cluster }: { cluster: string }) =>
+  db.selectFrom('exports').select('id').where('cluster', '=', cluster).limit(ONE),
+);
+
 export async function findCluster(db: Db, name: string): Promise<Cluster | undefined> {
-  const row = await db.selectFrom('clusters').selectAll().where('name', '=', name).executeTakeFirst();
+  const row = await clusterNamed(db, { name });
   return row && toCluster(row);
 }
 
 export async function isExported(db: Db, cluster: string): Promise<boolean> {
-  return (await db.selectFrom('exports').select('id').where('cluster', '=', cluster).executeTakeFirst()) !== undefined;
+  return (await exportOf(db, { cluster })) !== undefined;
 }
 
 /** For the transaction that makes a change, so that none is made after the bundle. */

@@ -1,16 +1,19 @@
 import { closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Kysely, type SqliteDatabase, SqliteDialect, type SqliteStatement } from 'kysely';
 import Database from 'libsql';
 import { BootdropError } from '../model/errors.js';
 import type { Db, Engine } from './engine.js';
-import type { Tables } from './schema.js';
+import { execInBackground, queriesOn } from './libsql.js';
 
 /** How long to block for another process's lock. It stalls the event loop, so it is short. */
 const BUSY_TIMEOUT_MS = 2000;
 const MAX_BATCH = 128;
-const MAX_CACHED_STATEMENTS = 500;
+/** So many writes start a commit without waiting for the rest of this turn's, which then get ready while it runs. */
+const EAGER_BATCH = 12;
+const CACHE_KIB = 16 * 1024;
+/** The longer the log, the fewer times a page of an index is copied out of it. An erasure on `local` empties it at once. */
+const CHECKPOINT_PAGES = 4000;
 const PASSING_FAULT = /^SQLITE_(?:BUSY|LOCKED|FULL|IOERR|CANTOPEN|READONLY|NOMEM)/;
 
 interface Job {
@@ -31,42 +34,28 @@ function translate(error: unknown): unknown {
   return typeof code === 'string' && PASSING_FAULT.test(code) ? unavailable(code) : error;
 }
 
-/** libsql as Kysely expects a driver to be, with statements prepared once. */
-function adapt(connection: Database.Database): SqliteDatabase {
-  const cache = new Map<string, SqliteStatement>();
-  const prepare = (text: string): SqliteStatement => {
-    const statement = connection.prepare(text);
-    return {
-      reader: statement.reader,
-      all: (values) => statement.all(values),
-      run: (values) => statement.run(values),
-      iterate: (values) => statement.iterate(values),
-    };
-  };
-  return {
-    close: () => connection.close(),
-    prepare(text) {
-      if (cache.size >= MAX_CACHED_STATEMENTS) cache.clear();
-      const statement = cache.get(text) ?? prepare(text);
-      cache.set(text, statement);
-      return statement;
-    },
-  };
-}
-
-/** One connection, used by one job at a time. Writes that wait together share one commit, and so one sync. */
+/**
+ * One connection writes, for one job at a time. Writes that wait together share one commit, and so one sync, which runs off the
+ * event loop. Another connection reads meanwhile, and sees a commit only once it is synced.
+ */
 class SqliteEngine implements Engine {
   readonly types = { bytes: 'blob', serial: 'integer' } as const;
   readonly #connection: Database.Database;
+  readonly #reader: Database.Database;
   readonly #db: Db;
+  readonly #reads: Db;
   #tail: Promise<unknown> = Promise.resolve();
-  #waiting: Job[] = [];
+  readonly #waiting: Job[] = [];
+  /** Whether a commit is queued that has yet to take its jobs. */
+  #isQueued = false;
   #nextPurge: Promise<void> | undefined;
   #closed = false;
 
-  constructor(connection: Database.Database) {
+  constructor(connection: Database.Database, reader: Database.Database) {
     this.#connection = connection;
-    this.#db = new Kysely<Tables>({ dialect: new SqliteDialect({ database: adapt(connection) }) });
+    this.#reader = reader;
+    this.#db = queriesOn(connection);
+    this.#reads = queriesOn(reader);
   }
 
   #inTurn<T>(work: () => Promise<T> | T): Promise<T> {
@@ -82,18 +71,25 @@ class SqliteEngine implements Engine {
     return result;
   }
 
-  read<T>(work: (db: Db) => Promise<T>): Promise<T> {
-    return this.#inTurn(() => work(this.#db));
+  async read<T>(work: (db: Db) => Promise<T>): Promise<T> {
+    if (this.#closed) throw unavailable('the service is stopping');
+    try {
+      return await work(this.#reads);
+    } catch (error) {
+      throw translate(error);
+    }
   }
 
   write<T>(work: (db: Db) => Promise<T>): Promise<T> {
     return new Promise<T>((resolve, reject) => {
-      if (this.#waiting.push({ work, resolve, reject }) === 1) void this.#drain();
+      const count = this.#waiting.push({ work, resolve, reject });
+      if (count === 1) setImmediate(() => this.#drain());
+      else if (count === EAGER_BATCH) this.#drain();
     });
   }
 
   alone<T>(work: (db: Db) => Promise<T>): Promise<T> {
-    return this.write(work);
+    return this.#inTurn(() => this.#transact(() => work(this.#db)));
   }
 
   snapshot<T>(work: (db: Db) => Promise<T>): Promise<T> {
@@ -103,36 +99,64 @@ class SqliteEngine implements Engine {
     });
   }
 
-  async #drain(): Promise<void> {
-    await nextTurn();
-    const jobs = this.#waiting.splice(0);
-    while (jobs.length > 0) {
-      const batch = jobs.splice(0, MAX_BATCH);
-      await this.#inTurn(() => this.#commit(batch)).catch((error) => batch.forEach((job) => job.reject(error)));
+  #drain(): void {
+    if (this.#isQueued || this.#waiting.length === 0) return;
+    this.#isQueued = true;
+    let batch: Job[] | undefined;
+    const take = (): Job[] => {
+      batch = this.#waiting.splice(0, MAX_BATCH);
+      this.#isQueued = false;
+      if (this.#waiting.length > 0) setImmediate(() => this.#drain());
+      return batch;
+    };
+    this.#inTurn(() => this.#commit(take())).catch((error) => (batch ?? take()).forEach((job) => job.reject(error)));
+  }
+
+  async #transact<T>(work: () => Promise<T>): Promise<T> {
+    this.#connection.exec('BEGIN IMMEDIATE');
+    try {
+      const result = await work();
+      await execInBackground(this.#connection, 'COMMIT').catch(({ code = 'the commit failed' }) => {
+        throw unavailable(code);
+      });
+      return result;
+    } finally {
+      if (this.#connection.inTransaction) this.#connection.exec('ROLLBACK');
     }
   }
 
-  /** Each job has a savepoint, so one that throws undoes only itself. None is answered before the commit. */
+  /** With a savepoint, a job that throws undoes only itself. */
+  async #guarded({ work, resolve, reject }: Job): Promise<() => void> {
+    this.#connection.exec('SAVEPOINT job');
+    const answer = await work(this.#db).then(
+      (value) => () => resolve(value as never),
+      (error: unknown) => {
+        // After a full disk or an I/O error, SQLite has rolled back the whole transaction.
+        if (!this.#connection.inTransaction) throw error;
+        this.#connection.exec('ROLLBACK TO job');
+        return () => reject(translate(error));
+      },
+    );
+    this.#connection.exec('RELEASE job');
+    return answer;
+  }
+
+  /** A savepoint copies each page that its job changes, so a batch gets them only once a job has thrown. None is answered before the commit. */
   async #commit(batch: Job[]): Promise<void> {
     const answers: (() => void)[] = [];
-    this.#connection.exec('BEGIN IMMEDIATE');
+    let isInJob = false;
     try {
-      for (const job of batch) {
-        this.#connection.exec('SAVEPOINT job');
-        try {
-          const value = await job.work(this.#db);
-          answers.push(() => job.resolve(value as never));
-        } catch (error) {
-          // After a full disk or an I/O error, SQLite has rolled back the whole transaction.
-          if (!this.#connection.inTransaction) throw error;
-          this.#connection.exec('ROLLBACK TO job');
-          answers.push(() => job.reject(translate(error)));
-        }
-        this.#connection.exec('RELEASE job');
-      }
-      this.#connection.exec('COMMIT');
-    } finally {
-      if (this.#connection.inTransaction) this.#connection.exec('ROLLBACK');
+      await this.#transact(async () => {
+        isInJob = true;
+        for (const { work, resolve } of batch) answers.push(resolve.bind(undefined, (await work(this.#db)) as never));
+        isInJob = false;
+      });
+    } catch (error) {
+      if (!isInJob || batch.length === 1) throw error;
+      answers.length = 0;
+      await this.#transact(async () => {
+        for (const job of batch) answers.push(await this.#guarded(job));
+      });
     }
     for (const answer of answers) answer();
   }
@@ -159,6 +183,7 @@ class SqliteEngine implements Engine {
     await this.write(() => Promise.resolve()).catch(() => {});
     await this.#inTurn(() => {
       this.#closed = true;
+      this.#reader.close();
       this.#connection.close();
     });
   }
@@ -175,9 +200,13 @@ export function openSqlite(path: string): Engine {
       PRAGMA journal_mode = WAL;
       PRAGMA synchronous = FULL;
       PRAGMA secure_delete = ON;
+      PRAGMA cache_size = -${CACHE_KIB};
+      PRAGMA wal_autocheckpoint = ${CHECKPOINT_PAGES};
       PRAGMA temp_store = MEMORY;
       PRAGMA foreign_keys = ON;`);
-    return new SqliteEngine(connection);
+    const reader = new Database(path);
+    reader.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA temp_store = MEMORY; PRAGMA query_only = ON`);
+    return new SqliteEngine(connection, reader);
   } catch (error) {
     const { code } = error as { code?: string };
     throw new BootdropError(

@@ -1,9 +1,9 @@
 /** The steps of a delivery's life that several transactions share. Each runs inside its caller's. */
-import type { Updateable } from 'kysely';
 import type { DeliveryEvent } from '../model/delivery.js';
 import { NEVER, type State } from '../model/terms.js';
 import { audit } from './audit.js';
 import { deliveryTopic, REAPER_TOPIC, type Tx } from './database.js';
+import { insert, ONE, prepared, preparedOne, update } from './prepared.js';
 import { findDelivery, findLatest } from './rows.js';
 import type { DeliveryRow } from './schema.js';
 
@@ -14,22 +14,32 @@ const MAX_EVENTS_OF_A_TYPE = 20;
 /** These change nothing, so past that many they are left out of the audit too. */
 const NOISE: NewEvent['type'][] = ['note', 'late-report', 'erase-failed'];
 
+type Subject = Pick<DeliveryRow, 'id' | 'cluster' | 'kind' | 'name'>;
+
+const subjectOf = preparedOne((db, { id }: { id: string }) =>
+  db.selectFrom('deliveries').select(['id', 'cluster', 'kind', 'name']).where('id', '=', id).limit(ONE),
+);
+const queueStored = prepared((db, { id, now }: { id: string; now: number }) =>
+  db
+    .updateTable('objects')
+    .set({ state: 'erasing', due_at: now })
+    .where('delivery_id', '=', id)
+    .where('state', '=', 'stored'),
+);
+const unerased = prepared((db, { id }: { id: string }) =>
+  db.selectFrom('objects').select('reason').where('delivery_id', '=', id).where('state', '!=', 'erased'),
+);
+
 async function insertEvent({ db, now }: Tx, id: string, { type, ...fields }: NewEvent): Promise<void> {
-  await db
-    .insertInto('events')
-    .values({ delivery_id: id, at: now, type, fields: JSON.stringify(fields) })
-    .execute();
+  await insert(db, 'events', { delivery_id: id, at: now, type, fields: JSON.stringify(fields) });
 }
 
-/** Adds an event, and its audit record. `more` goes only into the latter. */
-export async function addEvent(tx: Tx, id: string, event: NewEvent, more: object = {}): Promise<void> {
-  await insertEvent(tx, id, event);
+/** Adds an event to a delivery, given by its id or its row, and its audit record. `more` goes only into the latter. */
+export async function addEvent(tx: Tx, delivery: string | Subject, event: NewEvent, more: object = {}): Promise<void> {
+  const row = typeof delivery === 'string' ? await subjectOf(tx.db, { id: delivery }) : delivery;
+  if (!row) throw new TypeError('an event needs its delivery');
+  await insertEvent(tx, row.id, event);
   const { type, by, ...fields } = event;
-  const row = await tx.db
-    .selectFrom('deliveries')
-    .select(['id', 'cluster', 'kind', 'name'])
-    .where('id', '=', id)
-    .executeTakeFirstOrThrow();
   // An expiry is the service's doing, whoever's request came upon it; a receipt is a node's, though the reaper brings it.
   const actor = by === 'controller' || tx.actor.name === by ? tx.actor : { name: by };
   await audit({ ...tx, actor }, type, row, { [row.kind]: row.name, ...fields, ...more });
@@ -52,21 +62,16 @@ export async function addBoundedEvent(tx: Tx, id: string, event: NewEvent, { onc
   await (isFull && NOISE.includes(type) ? insertEvent : addEvent)(tx, id, event);
 }
 
-export async function change(tx: Tx, row: DeliveryRow, fields: Updateable<DeliveryRow>): Promise<DeliveryRow> {
-  await tx.db.updateTable('deliveries').set(fields).where('id', '=', row.id).execute();
+export async function change(tx: Tx, row: DeliveryRow, fields: Partial<DeliveryRow>): Promise<DeliveryRow> {
+  await update(tx.db, 'deliveries', row.id, fields);
   tx.announce(deliveryTopic(row.id));
   return { ...row, ...fields };
 }
 
 /** Ends a waiting delivery: forgets its pointer and queues what it stored. Parts being written are their writer's to queue. */
 export async function end(tx: Tx, row: DeliveryRow, state: State, event: NewEvent): Promise<DeliveryRow> {
-  await addEvent(tx, row.id, event);
-  await tx.db
-    .updateTable('objects')
-    .set({ state: 'erasing', due_at: tx.now })
-    .where('delivery_id', '=', row.id)
-    .where('state', '=', 'stored')
-    .execute();
+  await addEvent(tx, row, event);
+  await queueStored(tx.db, { id: row.id, now: tx.now });
   tx.announce(REAPER_TOPIC);
   // An earlier attempt's object that the backend would not delete shows from the moment that there is nothing else to say.
   const storage = row.reason ? 'retained' : 'erasing';
@@ -83,19 +88,14 @@ export async function expireIfDue(tx: Tx, row: DeliveryRow): Promise<DeliveryRow
 export async function refreshStorage(tx: Tx, id: string): Promise<DeliveryRow | undefined> {
   const row = await findDelivery(tx.db, id);
   if (!row) return undefined;
-  const left = await tx.db
-    .selectFrom('objects')
-    .select('reason')
-    .where('delivery_id', '=', id)
-    .where('state', '!=', 'erased')
-    .execute();
+  const left = await unerased(tx.db, { id });
   const reason = left.find((object) => object.reason)?.reason ?? null;
   const ended = reason ? 'retained' : left.length > 0 ? 'erasing' : 'erased';
   const storage = row.state === 'waiting' ? row.storage : ended;
   if (storage === row.storage && reason === row.reason) return undefined;
   if (reason && reason !== row.reason)
     await addBoundedEvent(tx, id, { type: 'retained', by: 'service', detail: reason });
-  if (storage === 'erased') await addEvent(tx, id, { type: 'erased', by: 'service' });
+  if (storage === 'erased') await addEvent(tx, row, { type: 'erased', by: 'service' });
   return change(tx, row, { storage, reason, erased_at: storage === 'erased' ? tx.now : null });
 }
 
@@ -103,7 +103,7 @@ export async function refreshStorage(tx: Tx, id: string): Promise<DeliveryRow | 
 export async function release(tx: Tx, found: DeliveryRow, detail?: string): Promise<void> {
   let row = await expireIfDue(tx, found);
   if (row.state === 'waiting') row = await end(tx, row, 'cancelled', { type: 'cancelled', by: 'controller', detail });
-  else if (row.deleted_at === null) await addEvent(tx, row.id, { type: 'deleted', by: 'controller', detail });
+  else if (row.deleted_at === null) await addEvent(tx, row, { type: 'deleted', by: 'controller', detail });
   await change(tx, row, { deleted_at: Math.min(row.deleted_at ?? NEVER, tx.now), abandoned: 0 });
 }
 

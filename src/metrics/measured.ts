@@ -23,17 +23,11 @@ function measure(metrics: Prometheus, name: BackendName, backend: Backend): Back
       throw error;
     }
   };
-  const { maxBytes, naming, replaces, fenced } = backend;
   return {
-    maxBytes,
-    naming,
-    replaces,
-    fenced,
+    ...backend,
     put: (...call) => timed('put', () => backend.put(...call)),
     extend: (...call) => timed('extend', () => backend.extend(...call)),
     erase: (...call) => timed('erase', () => backend.erase(...call)),
-    list: () => backend.list(),
-    locate: (...call) => backend.locate(...call),
   };
 }
 

@@ -1,4 +1,5 @@
 import type { Cluster, ClusterSetup, ClusterSpec, Location, NodeSettings, Site } from './cluster.js';
+import type { Encrypted } from './delivery.js';
 import type { Naming } from './object-names.js';
 import type { Clock } from './runtime.js';
 import type { Access, BackendName } from './terms.js';
@@ -126,6 +127,8 @@ export interface Backend {
    * backend only says that the name exists: that proves nothing about what it holds.
    */
   put(name: string, bytes: Buffer, options: PutOptions): Promise<void>;
+  /** Only for a backend in the ledger's own database: the bytes as it keeps them, to be stored in the transaction that records them. */
+  readonly inLedger?: (name: string, bytes: Buffer) => Encrypted;
   /** Moves the expiry that the object is tagged with. */
   extend(name: string, expiresAt: number): Promise<void>;
   /** Deletes beyond recovery. A missing object counts as erased; a refusal is `Retained`, not an error. */

@@ -30,6 +30,8 @@ export interface EnvelopeInput {
   node: NodeSettings;
   report: Callback;
   successFile?: string;
+  /** The most that one object of the backend holds. */
+  objectBytes: number;
   /** For a pool's refresh: the proof of its first envelope, which the pointer has and which must open this one too. */
   proof?: string;
 }

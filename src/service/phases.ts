@@ -3,7 +3,7 @@ import { BOUND_TO } from '../keys/keyring.js';
 import type { Attempt, Unanswered } from '../ledger/attempts.js';
 import type { Backend, PutOptions } from '../model/backend.js';
 import { type Cluster, hasRole } from '../model/cluster.js';
-import type { DeliveryRecord, Slot } from '../model/delivery.js';
+import type { DeliveryRecord, Encrypted, Slot } from '../model/delivery.js';
 import { BackendError, BootdropError, explainError } from '../model/errors.js';
 import type { Inspection } from '../model/format.js';
 import { retryTransient, withHeartbeat } from '../model/runtime.js';
@@ -90,17 +90,31 @@ export function select(
   });
 }
 
+const frozen = ({ role, cluster }: Attempt): BootdropError =>
+  new BootdropError(
+    'busy',
+    `A change to role ${role} of cluster ${cluster.name} is under way. Try again; if it was interrupted, PUT the cluster again.`,
+  );
+
 /** False if another request got there first, or the cluster changed: the caller should look again. */
 export function record({ ledger }: Context, { attempt }: Sealed): Promise<boolean> {
   return phase('record', async () => {
     const result = await ledger.attempts.record(attempt);
-    if (result === 'frozen') {
-      throw new BootdropError(
-        'busy',
-        `A change to role ${attempt.role} of cluster ${attempt.cluster.name} is under way. Try again; if it was interrupted, PUT the cluster again.`,
-      );
-    }
+    if (result === 'frozen') throw frozen(attempt);
     return result === 'recorded';
+  });
+}
+
+/** `record`, `store` and `point` in one transaction, for an envelope that goes into the ledger. Gives nothing where `record` gives false. */
+export function storeInLedger(
+  { ledger, key }: Context,
+  { attempt, pointer }: Sealed,
+  envelope: Encrypted,
+): Promise<DeliveryRecord | undefined> {
+  return phase('record', async () => {
+    const result = await ledger.attempts.storeAtOnce(attempt, envelope, key.encrypt(pointer, attempt.id));
+    if (result === 'frozen') throw frozen(attempt);
+    return result === 'stale' ? undefined : result;
   });
 }
 

@@ -1,11 +1,11 @@
 /** The `seal` phase: the envelope and the pointer, under fresh names and tokens. It writes nothing. */
-import { randomBytes } from 'node:crypto';
 import { hashToken, newToken } from '../keys/tokens.js';
 import type { Attempt } from '../ledger/attempts.js';
 import type { Cluster } from '../model/cluster.js';
 import type { Callback, Envelope, Inspection } from '../model/format.js';
 import { newNamePattern, partName } from '../model/object-names.js';
 import { CONTROL_PLANE_ROLE, DEFAULT_GRACE_SECONDS, DEFAULT_TTL_SECONDS, NEVER, NODE_ROUTES } from '../model/terms.js';
+import { drawBytes } from '../model/random.js';
 import type { Selection } from './composition.js';
 import type { Context } from './context.js';
 import { fingerprint, phase, type Sealed, type Submission } from './phases.js';
@@ -20,7 +20,7 @@ export interface Selected {
 
 /** Sorts by the time of submission. */
 function newId(now: number): string {
-  return now.toString(16).padStart(12, '0') + randomBytes(10).toString('hex');
+  return now.toString(16).padStart(12, '0') + drawBytes(10).toString('hex');
 }
 
 export const graceMs = ({ graceSeconds = DEFAULT_GRACE_SECONDS }: Submission): number => graceSeconds * 1000;
@@ -48,7 +48,7 @@ export async function makeEnvelope(
   const report = await callback(context, selected, NODE_ROUTES.report, reportToken);
   const envelope = await context.formats
     .get(inspection.format)
-    .envelope({ inspection, node, report, successFile, proof });
+    .envelope({ inspection, node, report, successFile, objectBytes: selection.backend.maxBytes, proof });
   const warnings = [...inspection.warnings, ...selection.warnings];
   if (inspection.holdsCaKey && submission.role !== CONTROL_PLANE_ROLE) {
     warnings.push(
@@ -57,7 +57,7 @@ export async function makeEnvelope(
   }
   const { warning } = context.publicUrl();
   if (warning && !report.with && !node.endpoints?.local) warnings.push(warning);
-  return { ...envelope, successFile, warnings, fingerprint: fingerprint(context, submission) };
+  return { successFile, warnings, fingerprint: fingerprint(context, submission), ...envelope };
 }
 
 function split(bytes: Buffer, pattern: string, parts: number, size: number): [string, Buffer][] {
@@ -76,7 +76,13 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
     const isPool = kind === 'pool';
     const node = cluster.spec.node ?? {};
     const [reportToken, token] = [newToken(), newToken()];
-    const { bytes, proof, ...described } = await makeEnvelope(context, selected, reportToken);
+    const {
+      bytes,
+      proof,
+      successFile,
+      warnings,
+      fingerprint: sent,
+    } = await makeEnvelope(context, selected, reportToken);
     const size = Math.min(backend.maxBytes, bytes.length);
     const parts = Math.ceil(bytes.length / size);
     const pattern = newNamePattern(backend.naming, cluster.name, role, parts);
@@ -90,7 +96,7 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
     const source = await backend.locate(pattern, { node, role, expiresAt, serviceUrl: context.publicUrl().url, token });
     const { notAfter } = source;
     if (notAfter !== undefined && notAfter < wanted) {
-      described.warnings.push('It expires early: its presigned URL stops working with the credentials that signed it.');
+      warnings.push('It expires early: its presigned URL stops working with the credentials that signed it.');
     }
     const notes = await callback(context, selected, NODE_ROUTES.notes, token);
     const pointer = context.formats
@@ -98,7 +104,9 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
       .pointer({ inspection, node, source, parts, proof, isPool, notes });
 
     const attempt: Attempt = {
-      ...described,
+      successFile,
+      warnings,
+      fingerprint: sent,
       id: newId(now),
       cluster,
       kind,

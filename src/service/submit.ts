@@ -6,7 +6,7 @@ import { requireCluster } from './clusters.js';
 import type { Context } from './context.js';
 import { matches } from './fingerprints.js';
 import { type Permissions, PERMISSIONS } from './permissions.js';
-import { inspect, point, record, type Sealed, select, store, type Submission } from './phases.js';
+import { inspect, point, record, type Sealed, select, store, storeInLedger, type Submission } from './phases.js';
 import { seal, type Selected } from './seal.js';
 
 export interface Submitted {
@@ -101,16 +101,17 @@ async function findRepeated(context: Context, submission: Submission): Promise<D
   );
 }
 
-/** What a submission answers, given its delivery. Nothing, if that attempt was abandoned. */
+/** What a submission answers, given its delivery. Nothing, if that attempt was abandoned. `known` is its pointer, if at hand. */
 export function answer(
   context: Context,
   delivery: DeliveryRecord | undefined,
   created: boolean,
+  known?: Buffer,
 ): Submitted | undefined {
   if (!delivery || delivery.abandoned) return undefined;
   if (!isLive(delivery, context.clock.now())) throw hasEnded(delivery);
   if (!delivery.pointer) throw tryAgain();
-  return { created, delivery, pointer: context.key.decrypt(delivery.pointer, delivery.id) };
+  return { created, delivery, pointer: known ?? context.key.decrypt(delivery.pointer, delivery.id) };
 }
 
 /** Waits until the request that is storing has finished, or the reaper has given up on it. */
@@ -133,9 +134,11 @@ export async function repeat(
   return answer(context, found.delivery, false);
 }
 
-/** Makes one attempt. Gives nothing if the caller should look again and perhaps make another. */
-export async function attempt(context: Context, selected: Selected, round: number): Promise<Submitted | undefined> {
-  const sealed = await seal(context, selected);
+/** Gives nothing if the caller should look again. */
+async function keep(context: Context, sealed: Sealed, round: number): Promise<DeliveryRecord | undefined> {
+  const { attempt: made, selection, objects } = sealed;
+  const envelope = made.kind === 'machine' && objects[0] && selection.backend.inLedger?.(...objects[0]);
+  if (envelope) return storeInLedger(context, sealed, envelope);
   if (!(await record(context, sealed))) return undefined;
   const unanswered = await store(context, sealed).catch((error) => {
     // The backend has something under this attempt's name that cannot be checked, so another attempt takes a new one.
@@ -143,7 +146,17 @@ export async function attempt(context: Context, selected: Selected, round: numbe
     throw error;
   });
   if (!unanswered) return undefined;
-  const result = answer(context, await point(context, sealed, unanswered), true);
+  const delivery = await point(context, sealed, unanswered);
+  if (!delivery) throw tryAgain();
+  return delivery;
+}
+
+/** Makes one attempt. Gives nothing if the caller should look again and perhaps make another. */
+export async function attempt(context: Context, selected: Selected, round: number): Promise<Submitted | undefined> {
+  const sealed = await seal(context, selected);
+  const delivery = await keep(context, sealed, round);
+  if (!delivery) return undefined;
+  const result = answer(context, delivery, true, sealed.pointer);
   if (!result) throw tryAgain();
   const { id, cluster, kind, name, backend } = result.delivery;
   context.log.info({ delivery: id, cluster, [kind]: name, backend, parts: sealed.objects.length }, 'delivery stored');

@@ -21,6 +21,7 @@ function localBackend({ envelopes, key }: LocalParts): Backend {
       // The new bytes are in place whether or not this works, and the next erasure purges again.
       if (replace) await envelopes.purge().catch(() => {});
     },
+    inLedger: (name, bytes) => key.encrypt(bytes, name),
     extend: (name, expiresAt) => envelopes.extend(name, expiresAt),
     async erase(name) {
       await envelopes.erase(name);

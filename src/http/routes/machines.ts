@@ -45,14 +45,14 @@ export function submitRoute(app: Router, budgets: Budgets): void {
     response: { 200: z.union([api.Submitted, api.Plan]).describe('A repeat, or a dry run.'), 201: api.Submitted },
   };
   app.put(MACHINE, { schema, ...acceptPayloads(app, budgets) }, async (request, reply) => {
-    const submission = { ...readSubmission(slot(request.params), request), reserve: reserver(budgets, reply) };
+    const submission = { reserve: reserver(budgets, reply), ...readSubmission(slot(request.params), request) };
     if (request.query.dryRun) {
       const planned = await plan(request.context, submission);
       return { ...planned, machine: submission.name, dryRun: true as const, expiresAt: time(planned.expiresAt) };
     }
     const { created, delivery, pointer } = await submit(request.context, submission);
     reply.code(created ? 201 : 200);
-    return { ...tagged(reply, delivery), userData: pointer.toString('base64') };
+    return Object.assign(tagged(reply, delivery), { userData: pointer.toString('base64') });
   });
 }
 
