@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { paced } from './backends/pacing/paced.js';
 import { createProviders } from './backends/providers.js';
 import type { Secrets } from './config/secrets.js';
 import type { Settings } from './config/settings.js';
@@ -40,10 +41,8 @@ export async function openCore(
   const key = await openKeyring(ledger, [secrets.masterKey, ...(secrets.oldKeys ?? [])], settings.installation);
   const { installation } = key;
   const metrics = prometheus(ledger.database);
-  const providers = measured(
-    createProviders({ envelopes: ledger.envelopes, key }, { installation, clock, variables }),
-    metrics,
-  );
+  const direct = createProviders({ envelopes: ledger.envelopes, key }, { installation, clock, variables });
+  const providers = paced(measured(direct, metrics));
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const parts: ReaperParts = {

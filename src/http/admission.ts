@@ -9,10 +9,14 @@ export class Budget {
 
   constructor(
     private readonly what: string,
-    total: number,
+    private readonly total: number,
     private readonly queue: { length: number; waitMs: number } = { length: 0, waitMs: 0 },
   ) {
     this.#left = total;
+  }
+
+  get isUnused(): boolean {
+    return this.#left === this.total;
   }
 
   #admit(): void {
@@ -54,6 +58,26 @@ export class Budget {
   }
 }
 
+/** Enough to fill any cloud's quota and a group commit. More would only take memory, and other clusters' time. */
+const AT_ONCE_FOR_A_CLUSTER = 64;
+/** The wait is shorter than the time in which a request must have arrived whole, since its body is not read meanwhile. */
+const CLUSTER_QUEUE = { length: 2000, waitMs: 45_000 };
+
+/** A budget for each cluster, so that one's burst waits in a queue of its own. */
+export class ClusterBudgets {
+  readonly #budgets = new Map<string, Budget>();
+
+  take(cluster: string, reply: FastifyReply): Promise<void> {
+    const budget =
+      this.#budgets.get(cluster) ?? new Budget('submissions for this cluster', AT_ONCE_FOR_A_CLUSTER, CLUSTER_QUEUE);
+    const taken = budget.take(1, reply);
+    if (budget.isUnused) return taken;
+    this.#budgets.set(cluster, budget);
+    reply.raw.once('close', () => budget.isUnused && this.#budgets.delete(cluster));
+    return taken;
+  }
+}
+
 const MIB = 1024 * 1024;
 /** A body up to this size is counted, not weighed, so that it never waits behind large ones. */
 export const SMALL_BODY_BYTES = 128 * 1024;
@@ -61,6 +85,7 @@ export const SMALL_BODY_BYTES = 128 * 1024;
 export interface Budgets {
   waits: Budget;
   submissions: Budget;
+  clusters: ClusterBudgets;
   largeBodies: Budget;
   inflated: Budget;
 }
@@ -68,7 +93,8 @@ export interface Budgets {
 export function createBudgets(): Budgets {
   return {
     waits: new Budget('waits', 5000),
-    submissions: new Budget('submissions', 2000),
+    submissions: new Budget('submissions', 5000),
+    clusters: new ClusterBudgets(),
     // While one waits its body is not read, so it costs only a socket.
     largeBodies: new Budget('large submissions', 24 * MIB, { length: 500, waitMs: 30_000 }),
     // These are in memory already, so none may wait.

@@ -29,10 +29,11 @@ interface PayloadOptions {
 export function acceptPayloads(app: Router, budgets: Budgets): PayloadOptions {
   app.removeContentTypeParser('text/plain');
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
-  const onRequest: PayloadOptions['onRequest'] = async ({ headers }, reply) => {
+  const onRequest: PayloadOptions['onRequest'] = async ({ headers, params }, reply) => {
     const bytes = headers['transfer-encoding'] ? MAX_PAYLOAD_BYTES : Number(headers['content-length'] ?? 0);
     await budgets.submissions.take(1, reply);
-    if (bytes > SMALL_BODY_BYTES && bytes <= MAX_SUBMISSION_BYTES) await budgets.largeBodies.take(bytes, reply);
+    if (bytes <= SMALL_BODY_BYTES) await budgets.clusters.take((params as Slot).cluster, reply);
+    else if (bytes <= MAX_SUBMISSION_BYTES) await budgets.largeBodies.take(bytes, reply);
   };
   return { bodyLimit: MAX_SUBMISSION_BYTES, onRequest, preValidation: wrapRawBody };
 }

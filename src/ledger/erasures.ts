@@ -3,6 +3,7 @@ import type { StoredPart } from '../model/delivery.js';
 import { backoffMs, LEASE_MS } from '../model/runtime.js';
 import type { Database } from './database.js';
 import type { Db } from './engine.js';
+import { ONE, preparedOne, update } from './prepared.js';
 import { toPart } from './rows.js';
 import type { ObjectRow } from './schema.js';
 import { addBoundedEvent, refreshStorage } from './transitions.js';
@@ -37,6 +38,10 @@ function next(object: ObjectRow, { claimedAt }: Erasure, result: ErasureResult, 
   return { failures, reason: null, due_at: Math.min(repeatAt, object.unsettled_until) };
 }
 
+const objectNamed = preparedOne((db, { name }: { name: string }) =>
+  db.selectFrom('objects').selectAll().where('name', '=', name).limit(ONE),
+);
+
 /** The queue of objects to erase. A claim lapses, so work outlives the process that took it; two deletes do no harm. */
 export class Erasures {
   constructor(private readonly database: Database) {}
@@ -60,13 +65,7 @@ export class Erasures {
     if ((await this.database.read((db) => due(db, this.database.clock.now()))).length === 0) return [];
     return this.database.write(async ({ db, now }) => {
       const claimed = await due(db, now);
-      for (const { name } of claimed) {
-        await db
-          .updateTable('objects')
-          .set({ due_at: now + LEASE_MS })
-          .where('name', '=', name)
-          .execute();
-      }
+      for (const { name } of claimed) await update(db, 'objects', name, { due_at: now + LEASE_MS });
       return claimed;
     });
   }
@@ -78,13 +77,9 @@ export class Erasures {
   finish(erasure: Erasure, result: ErasureResult): Promise<number | undefined> {
     return this.database.write(async (tx) => {
       const { db, now } = tx;
-      const object = await db.selectFrom('objects').selectAll().where('name', '=', erasure.name).executeTakeFirst();
+      const object = await objectNamed(db, erasure);
       if (object?.state !== 'erasing' || object.round !== erasure.round) return undefined;
-      await db
-        .updateTable('objects')
-        .set(next(object, erasure, result, now))
-        .where('name', '=', object.name)
-        .execute();
+      await update(db, 'objects', object.name, next(object, erasure, result, now));
       if (result !== 'erased' && 'error' in result) {
         const event = { type: 'erase-failed', by: 'service', detail: result.error } as const;
         await addBoundedEvent(tx, object.delivery_id, event, { once: true });

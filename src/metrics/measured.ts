@@ -16,15 +16,17 @@ function measure(metrics: Prometheus, name: BackendName, backend: Backend): Back
     try {
       const answer = await call();
       // The only answer that is an object is `Retained`.
-      note(typeof answer === 'object' ? 'denied' : 'ok');
+      note([answer].flat().some((one) => typeof one === 'object') ? 'denied' : 'ok');
       return answer;
     } catch (error) {
       note(classify(error));
       throw error;
     }
   };
+  const { eraseMany } = backend;
   return {
     ...backend,
+    ...(eraseMany && { eraseMany: { ...eraseMany, erase: (names) => timed('erase', () => eraseMany.erase(names)) } }),
     put: (...call) => timed('put', () => backend.put(...call)),
     extend: (...call) => timed('extend', () => backend.extend(...call)),
     erase: (...call) => timed('erase', () => backend.erase(...call)),

@@ -84,6 +84,8 @@ export interface PutOptions {
   expiresAt?: number;
   /** Overwrites the object in one step, so that a reader gets the old bytes or the new. The old are not kept. */
   replace?: boolean;
+  /** Another part of its envelope is stored already, so it goes before the writes of envelopes that have not begun. */
+  continues?: boolean;
 }
 
 /** The most that is read of a receipt. */
@@ -112,7 +114,7 @@ export interface Check {
 
 /**
  * One store in one place. A backend only translates: each method makes its calls once, and throws a `BackendError`
- * that says whether a request went unanswered. Splitting and retries are written above it.
+ * that says whether a request went unanswered. Splitting, pacing and retries are written above it.
  */
 export interface Backend {
   /** The most that one object holds. */
@@ -122,6 +124,8 @@ export interface Backend {
   readonly replaces: boolean;
   /** True if the backend itself refuses a write that arrives after its erasure was queued. */
   readonly fenced: boolean;
+  /** Names what its calls are counted against, such as an account and region. Calls are paced for each. */
+  readonly quota?: string;
   /**
    * Stores the bytes, readable by nodes when it returns. A repeat with the same bytes succeeds, or throws `busy` if the
    * backend only says that the name exists: that proves nothing about what it holds.
@@ -133,6 +137,8 @@ export interface Backend {
   extend(name: string, expiresAt: number): Promise<void>;
   /** Deletes beyond recovery. A missing object counts as erased; a refusal is `Retained`, not an error. */
   erase(name: string): Promise<'erased' | Retained>;
+  /** Like `erase`, for several names in one call, where a store's quota for deletes is low. */
+  readonly eraseMany?: { atMost: number; erase: (names: string[]) => Promise<('erased' | Retained)[]> };
   /** Every object under bootdrop's prefix, without contents. */
   list(): AsyncIterable<ListedObject>;
   /** Says how to read a name. If it holds `PART_PLACEHOLDER`, so does the source. */

@@ -53,3 +53,8 @@ export function newNamePattern(naming: Naming, cluster: string, role: string, pa
 export function partName(pattern: string, index: number): string {
   return pattern.replace(PART_PLACEHOLDER, String(index));
 }
+
+/** The part of an object's name that is its cluster's. A flat name has only one for its cluster and role together. */
+export function ownerOf(name: string): string {
+  return name.split(name.startsWith(NAME_ROOT) ? '/' : '-')[1] ?? '';
+}

@@ -107,7 +107,7 @@ export function serviceStatements(scope: Scope): Statement[] {
   const { partition, account, backends } = scope;
   const prefix = envelopePrefix(scope);
   const iam = `arn:${partition}:iam::${account}`;
-  const onParameters = ['PutParameter', 'AddTagsToResource', 'DeleteParameter'];
+  const onParameters = ['PutParameter', 'AddTagsToResource', 'DeleteParameter', 'DeleteParameters'];
   return [
     ...when(
       backends.includes('aws-secrets-manager'),

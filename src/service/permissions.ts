@@ -13,7 +13,7 @@ export const PERMISSIONS: Record<BackendName, Permissions> = {
     node: ['secretsmanager:GetSecretValue'],
   },
   'aws-ssm': {
-    service: ['ssm:PutParameter', 'ssm:AddTagsToResource', 'ssm:DeleteParameter'],
+    service: ['ssm:PutParameter', 'ssm:AddTagsToResource', 'ssm:DeleteParameter', 'ssm:DeleteParameters'],
     node: ['ssm:GetParameter'],
   },
   'aws-s3': { service: ['s3:PutObject', 's3:PutObjectTagging', 's3:DeleteObject'], node: ['s3:GetObject'] },

@@ -142,7 +142,7 @@ export function store(context: Context, { attempt, selection, objects }: Sealed)
   const { ledger } = context;
   const unanswered: Unanswered = new Map();
   const queue = [...objects];
-  const options = { expiresAt: attempt.kind === 'pool' ? undefined : attempt.expiresAt };
+  let options: PutOptions = { expiresAt: attempt.kind === 'pool' ? undefined : attempt.expiresAt };
   const drain = async (ended: AbortSignal): Promise<void> => {
     try {
       for (let next = queue.shift(); next && !ended.aborted; next = queue.shift()) {
@@ -150,6 +150,7 @@ export function store(context: Context, { attempt, selection, objects }: Sealed)
         await retryTransient(() =>
           ended.aborted ? Promise.resolve() : putOnce(context, selection.backend, [name, bytes, options], unanswered),
         );
+        options = { continues: true, ...options };
       }
     } finally {
       queue.length = 0;

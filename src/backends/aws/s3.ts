@@ -39,6 +39,7 @@ export function s3Backend(session: Session, location: AwsLocation, installation:
     // Nodes read another store only by presigned URL, and a pool's pointer must never lapse.
     replaces: !location.compatible,
     fenced: false,
+    quota: bucket,
 
     async put(Key, Body, { expiresAt, replace }) {
       const Tagging = tags(expiresAt)

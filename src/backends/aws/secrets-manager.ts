@@ -23,6 +23,7 @@ export function secretsManagerBackend(session: Session, location: AwsLocation, i
     naming: 'path',
     replaces: false,
     fenced: false,
+    quota: `${account} ${region}`,
 
     async put(name, bytes, { expiresAt }) {
       const secret = {

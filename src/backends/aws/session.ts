@@ -56,8 +56,6 @@ export class Session {
   readonly s3: S3;
   readonly secrets: SecretsManager;
   readonly ssm: SSM;
-  /** SSM's low quotas are shared by all that use this session. See `ssm.ts`. */
-  readonly ssmPace = { until: 0, next: 0 };
   #caller?: { accessKeyId: string; found: Promise<Caller> };
 
   constructor({ region, assumeRole, endpoints = {}, fips, dualStack }: AwsRoute, requestHandler: Network) {

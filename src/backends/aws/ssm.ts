@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Backend } from '../../model/backend.js';
 import { BackendError } from '../../model/errors.js';
 import { NAME_ROOT } from '../../model/object-names.js';
@@ -14,14 +13,11 @@ const TIERS = {
   standard: { Tier: 'Standard', maxBytes: 3072 },
   advanced: { Tier: 'Advanced', maxBytes: 6144 },
 } as const;
-/** By default SSM takes three writes a second. An account may have more, so calls are spaced only once it throttles. */
-const PACE_MS = 350;
-const PACE_FOR_MS = 30_000;
-/** With a longer queue the call goes out anyway, so that its caller hears of the throttling in time. */
-const MAX_QUEUE_MS = 5000;
+/** `DeleteParameters` takes no more. */
+const MAX_DELETED_AT_ONCE = 10;
 
 export function ssmBackend(session: Session, location: AwsLocation, installation: string): Backend {
-  const { ssm, ssmPace: pace } = session;
+  const { ssm } = session;
   const { account, region, kmsKey, ssmTier = 'standard' } = location;
   const { Tier, maxBytes } = TIERS[ssmTier];
   const resource = (name: string): { ResourceType: 'Parameter'; ResourceId: string } => ({
@@ -30,22 +26,30 @@ export function ssmBackend(session: Session, location: AwsLocation, installation
   });
   const send: typeof call = async (action, target, work) => {
     await session.requireAccount(account);
-    const now = performance.now();
-    const waitMs = Math.max(0, pace.next - now);
-    if (now < pace.until && waitMs <= MAX_QUEUE_MS) {
-      pace.next = now + waitMs + PACE_MS;
-      await sleep(waitMs);
-    }
-    return call(`ssm:${action}`, `${target} in ${region}`, work).catch((error: BackendError) => {
-      if (error.code === 'backend_throttled') pace.until = performance.now() + PACE_FOR_MS;
-      throw error;
-    });
+    return call(`ssm:${action}`, `${target} in ${region}`, work);
+  };
+  const erase: Backend['erase'] = (name) =>
+    erasing(() =>
+      send('DeleteParameter', `the parameter /${name}`, (options) =>
+        ssm.deleteParameter({ Name: `/${name}` }, options),
+      ).catch(ignoring('ParameterNotFound')),
+    );
+  /** A name that the answer lists as invalid is missing. A refusal says nothing of each name, so they are then tried one by one. */
+  const eraseMany = async (names: string[]): ReturnType<NonNullable<Backend['eraseMany']>['erase']> => {
+    const Names = names.map((name) => `/${name}`);
+    const together = (): Promise<unknown> =>
+      send('DeleteParameters', 'parameters', (options) => ssm.deleteParameters({ Names }, options));
+    if (names.length > 1 && (await erasing(together)) === 'erased') return names.map(() => 'erased');
+    const results: Awaited<ReturnType<typeof erase>>[] = [];
+    for (const name of names) results.push(await erase(name));
+    return results;
   };
   return {
     maxBytes,
     naming: 'path',
     replaces: false,
     fenced: false,
+    quota: `${account} ${region}`,
 
     async put(name, bytes, { expiresAt }) {
       const parameter = {
@@ -67,12 +71,8 @@ export function ssmBackend(session: Session, location: AwsLocation, installation
       await send('AddTagsToResource', 'a parameter', (options) => ssm.addTagsToResource(tags, options));
     },
 
-    erase: (name) =>
-      erasing(() =>
-        send('DeleteParameter', `the parameter /${name}`, (options) =>
-          ssm.deleteParameter({ Name: `/${name}` }, options),
-        ).catch(ignoring('ParameterNotFound')),
-      ),
+    erase,
+    eraseMany: { atMost: MAX_DELETED_AT_ONCE, erase: eraseMany },
 
     async *list() {
       const ParameterFilters = [{ Key: 'Name', Option: 'BeginsWith', Values: [`/${NAME_ROOT}`] }];

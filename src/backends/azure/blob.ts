@@ -51,6 +51,7 @@ export function blobBackend(session: Session, location: AzureLocation): Backend 
     naming: 'flat',
     replaces: true,
     fenced: false,
+    quota: account.name,
 
     async put(name, bytes, { expiresAt, replace }) {
       const metadata = objectTags(session.installation, expiresAt);

@@ -46,6 +46,7 @@ export function keyVaultBackend(session: Session, location: AzureLocation): Back
     // A write only adds a version, and versions cannot be deleted singly.
     replaces: false,
     fenced: false,
+    quota: store.name,
 
     async put(name, bytes, { expiresAt }) {
       const settings = { ...described(expiresAt), contentType: CONTENT_TYPE };

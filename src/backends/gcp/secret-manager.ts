@@ -70,6 +70,7 @@ export function secretManagerBackend(session: Session, location: GcpLocation, in
     naming: 'flat',
     replaces: false,
     fenced: false,
+    quota: location.project,
 
     async put(name, data, how) {
       const digest = createHash('sha256').update(data).digest('hex');

@@ -63,6 +63,7 @@ export function storageBackend(
     naming: 'path',
     replaces: true,
     fenced: false,
+    quota: location.bucket,
 
     async put(name, bytes, { expiresAt, replace }) {
       await new Bucket(session, location).requireInProject();

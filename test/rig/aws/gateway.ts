@@ -37,6 +37,7 @@ function breaksLimit({ action, input, bucket, body, region, headers }) {
   if (action === 'PutParameter') {
     return input.Value.length > (input.Tier === 'Advanced' ? 8192 : 4096) || !/^\/[\w./-]{1,900}$/.test(input.Name);
   }
+  if (action === 'DeleteParameters') return input.Names.length > 10;
   if (action === 'PutObject') return new URLSearchParams(headers['x-amz-tagging']).size > 10;
   if (action === 'CreateBucket') {
     const placed = body.includes(`<LocationConstraint>${region}<`);

@@ -45,6 +45,13 @@ function ssm(all, call) {
   }
   if (action === 'DescribeParameters')
     return json({ Parameters: [...all.values()].filter((one) => one.region === region).map(({ Name }) => ({ Name })) });
+  if (action === 'DeleteParameters') {
+    const DeletedParameters = input.Names.filter((name) => all.delete(`${region} ${name}`));
+    return json({
+      DeletedParameters,
+      InvalidParameters: input.Names.filter((name) => !DeletedParameters.includes(name)),
+    });
+  }
   if (!parameter) return failure(call, 400, input.ResourceId ? 'InvalidResourceId' : 'ParameterNotFound');
   if (action === 'DeleteParameter') return (all.delete(id), json({}));
   if (action === 'AddTagsToResource') return (retag(parameter, input.Tags), json({}));

@@ -38,6 +38,7 @@ export function permissionsFor({ service, action, input = {}, bucket, key, url, 
     ];
   }
   if (service === 'ssm') {
+    if (input.Names) return input.Names.flatMap((one) => on(`${own}:parameter${one}`, action));
     const name = input.Name ?? input.ResourceId;
     return [
       ...on(name ? `${own}:parameter${name}` : '*', action, input.Tags && 'AddTagsToResource'),

@@ -1,0 +1,102 @@
+import { BackendError } from '../../model/errors.js';
+import { Pace } from './pace.js';
+
+/** With a call's own 10 s, this keeps an answer within the 30 s that callers often allow. */
+const MAX_WAIT_MS = 20_000;
+const MAX_TRIES = 6;
+
+export interface Timers {
+  now(): number;
+  /** Gives the function that cancels it. */
+  after(ms: number, then: () => void): () => void;
+}
+
+const REAL_TIME: Timers = {
+  now: () => performance.now(),
+  after(ms, then) {
+    const timer = setTimeout(then, ms);
+    return () => clearTimeout(timer);
+  },
+};
+
+/** Throttling that has been waited out for long enough. Another try now would only lengthen the queue. */
+class Saturated extends BackendError {
+  constructor(message: string) {
+    super('backend_throttled', message);
+  }
+
+  override get transient(): boolean {
+    return false;
+  }
+}
+
+const isThrottled = (error: unknown): error is BackendError =>
+  error instanceof BackendError && error.code === 'backend_throttled' && !error.unanswered;
+
+/** Sends the calls that share one quota as fast as it turns out to allow. Clusters take turns. */
+export class Pacer {
+  readonly #pace = new Pace();
+  /** The cluster whose turn is next comes first. */
+  readonly #queues = new Map<string, (() => void)[]>();
+  #cancelTimer?: () => void;
+
+  constructor(
+    private readonly what: string,
+    private readonly timers = REAL_TIME,
+  ) {}
+
+  get isIdle(): boolean {
+    return this.#queues.size === 0 && this.#pace.isIdle;
+  }
+
+  #next(): void {
+    this.#cancelTimer?.();
+    for (const [cluster, queue] of this.#queues) {
+      const now = this.timers.now();
+      const waitMs = this.#pace.waitMs(now);
+      if (waitMs > 0) {
+        if (waitMs < Infinity) this.#cancelTimer = this.timers.after(waitMs, () => this.#next());
+        return;
+      }
+      this.#pace.sent(now);
+      queue.shift()?.();
+      this.#queues.delete(cluster);
+      if (queue.length > 0) this.#queues.set(cluster, queue);
+    }
+  }
+
+  #turn(cluster: string, isFirst: boolean, deadline: number): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const queue = this.#queues.get(cluster) ?? [];
+      const go = (): void => (cancel(), resolve());
+      const cancel = this.timers.after(Math.max(0, deadline - this.timers.now()), () => {
+        queue.splice(queue.indexOf(go), 1);
+        if (queue.length === 0) this.#queues.delete(cluster);
+        reject(new Saturated(`Too many calls are waiting to ${this.what}. Try again, or raise the quota.`));
+      });
+      queue[isFirst ? 'unshift' : 'push'](go);
+      this.#queues.set(cluster, queue);
+      this.#next();
+    });
+  }
+
+  /** Makes the call in its turn, and again if it is throttled. With `isFirst` it goes before its cluster's others. */
+  async run<T>(cluster: string, call: () => Promise<T>, isFirst = false): Promise<T> {
+    const deadline = this.timers.now() + MAX_WAIT_MS;
+    for (let tries = 1; ; tries++) {
+      await this.#turn(cluster, isFirst || tries > 1, deadline);
+      const sentAt = this.timers.now();
+      let result: Parameters<Pace['answered']>[0] = 'accepted';
+      try {
+        return await call();
+      } catch (error) {
+        result = isThrottled(error) ? 'throttled' : 'failed';
+        if (!isThrottled(error)) throw error;
+        if (tries >= MAX_TRIES) throw new Saturated(error.message);
+      } finally {
+        this.#pace.answered(result, sentAt, this.timers.now(), this.#queues.size > 0);
+        this.#next();
+      }
+    }
+  }
+}
