@@ -51,7 +51,7 @@ export function blobBackend(session: Session, location: AzureLocation): Backend 
     naming: 'flat',
     replaces: true,
     fenced: false,
-    quota: account.name,
+    quota: location.storage?.name,
 
     async put(name, bytes, { expiresAt, replace }) {
       const metadata = objectTags(session.installation, expiresAt);
