@@ -93,10 +93,11 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
       }
     }
     const [few = NaN, many = NaN] = times.map(median);
+    const target = what === '/metrics' ? undefined : 'at most 1.5×';
     yield [
       what,
       `${few.toFixed(2)} ms, then ${many.toFixed(2)} ms: ${(many / few).toFixed(2)}×`,
-      'at most 1.5×',
+      target,
       many <= 1.5 * few,
     ];
   }

@@ -125,11 +125,11 @@ await t.test('deletes that hang in a cloud do not hold up others', async (t) => 
     (_call, pass) => new Promise((resolve) => waiting.push(() => resolve(pass()))),
   );
   await service.client.delete(stuck);
-  await eventually('the deletes to hang', () => waiting.length === 32);
+  await eventually('the deletes to hang', () => waiting.length >= 8);
   const { body: other } = await service.submit('m', cloudConfig());
   await service.client.delete(other);
   await service.storage(other, 'erased');
-  t.equal(waiting.length, 32);
+  t.equal(waiting.length, 8, 'no more go out to a quota that has answered none');
   lift();
   for (const release of waiting) release();
   await service.storage(stuck, 'erased');

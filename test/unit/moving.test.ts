@@ -215,7 +215,10 @@ await t.test('on AWS the target renews, refreshes and erases, and the source tou
   const { body: object } = await submit('object', ignitionConfig(), { ttlSeconds: 100 });
   const { body: owed } = await submit('owed', payload, { backend: 'aws-ssm' });
   const pool = await source.client.submitPool({ cluster: name, pool: 'p' }, payload);
-  const allow = gateway.fail('DeleteParameter', 400, 'AccessDeniedException');
+  const denials = ['DeleteParameter', 'DeleteParameters'].map((action) =>
+    gateway.fail(action, 400, 'AccessDeniedException'),
+  );
+  const allow = () => denials.forEach((lift) => lift());
   await source.client.delete(owed);
   await source.storage(owed, 'retained');
 
