@@ -20,7 +20,7 @@ function multiply(path: string, times: number): string[] {
   const db = new Database(path);
   db.exec(`PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2000000;
     CREATE TEMP TABLE copies AS WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c LIMIT ${times - 1}) SELECT n FROM c`);
-  const copied = (column: string): string => `printf('%04x', n) || substr(${column}, 5)`;
+  const copied = (column: string): string => `printf('%05x', n) || substr(${column}, 6)`;
   const random = (bytes: number): string => `lower(hex(randomblob(${bytes})))`;
   const changes: Record<string, Record<string, string>> = {
     deliveries: {
