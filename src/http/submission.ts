@@ -29,16 +29,20 @@ interface PayloadOptions {
 export function acceptPayloads(app: Router, budgets: Budgets): PayloadOptions {
   app.removeContentTypeParser('text/plain');
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
-  const onRequest: PayloadOptions['onRequest'] = async ({ headers }, reply) => {
+  const onRequest: PayloadOptions['onRequest'] = async ({ headers, params }, reply) => {
     const bytes = headers['transfer-encoding'] ? MAX_PAYLOAD_BYTES : Number(headers['content-length'] ?? 0);
     await budgets.submissions.take(1, reply);
-    if (bytes > SMALL_BODY_BYTES && bytes <= MAX_SUBMISSION_BYTES) await budgets.largeBodies.take(bytes, reply);
+    if (bytes <= SMALL_BODY_BYTES) await budgets.clusters.take((params as Slot).cluster, reply);
+    else if (bytes <= MAX_SUBMISSION_BYTES) await budgets.largeBodies.take(bytes, reply);
   };
   return { bodyLimit: MAX_SUBMISSION_BYTES, onRequest, preValidation: wrapRawBody };
 }
 
 /** Takes line breaks, missing padding and the URL alphabet. Node's own decoder would skip anything else in silence. */
 function decodeBase64(data: string): Buffer {
+  const bytes = Buffer.from(data, 'base64');
+  // The usual form, and this is quicker to check than the patterns.
+  if (bytes.toString('base64') === data) return bytes;
   const digits = data.replace(/[ \t\r\n]+/g, '').replace(/={1,2}$/, '');
   if (/[^\w+/-]/.test(digits) || digits.length % 4 === 1) {
     throw new BootdropError(
@@ -63,14 +67,14 @@ export function readSubmission(
     if ((query[name as keyof Options] ?? value) === value) continue;
     throw new BootdropError('invalid_request', `The body and the query differ on ${name}. Give it once.`);
   }
-  const { role = DEFAULT_ROLE, format, ...rest } = { ...query, ...inBody };
+  const { role = DEFAULT_ROLE, format, ...rest } = Object.assign({}, query, inBody);
   return {
-    ...rest,
-    ...slot,
     payload: decodeBase64(data),
     role,
     format: format === 'cloud-config' ? 'cloud-init' : format,
     idempotencyKey: headers['idempotency-key'],
+    ...rest,
+    ...slot,
   };
 }
 

@@ -16,24 +16,20 @@ function measure(metrics: Prometheus, name: BackendName, backend: Backend): Back
     try {
       const answer = await call();
       // The only answer that is an object is `Retained`.
-      note(typeof answer === 'object' ? 'denied' : 'ok');
+      note([answer].flat().some((one) => typeof one === 'object') ? 'denied' : 'ok');
       return answer;
     } catch (error) {
       note(classify(error));
       throw error;
     }
   };
-  const { maxBytes, naming, replaces, fenced } = backend;
+  const { eraseMany } = backend;
   return {
-    maxBytes,
-    naming,
-    replaces,
-    fenced,
+    ...backend,
+    ...(eraseMany && { eraseMany: { ...eraseMany, erase: (names) => timed('erase', () => eraseMany.erase(names)) } }),
     put: (...call) => timed('put', () => backend.put(...call)),
     extend: (...call) => timed('extend', () => backend.extend(...call)),
     erase: (...call) => timed('erase', () => backend.erase(...call)),
-    list: () => backend.list(),
-    locate: (...call) => backend.locate(...call),
   };
 }
 

@@ -9,6 +9,7 @@ import { DEFAULT_ROLE, DEFAULT_TTL_SECONDS } from '../model/terms.js';
 import { requireCluster } from './clusters.js';
 import type { Context } from './context.js';
 import { find, getDelivery, type Target } from './deliveries.js';
+import { newId } from './seal.js';
 import { hasEnded } from './submit.js';
 
 export interface PushRequest {
@@ -22,7 +23,7 @@ export interface PushRequest {
 /** How long a request waits for another that is making a bastion. */
 export const MAKING_WAIT_MS = 100_000;
 
-const random = (bytes: number): string => randomBytes(bytes).toString('hex');
+const random = (): string => randomBytes(32).toString('hex');
 
 export async function beginPush(
   context: Context,
@@ -37,7 +38,7 @@ export async function beginPush(
     );
   }
   const push = {
-    id: random(16),
+    id: newId(context.clock.now()),
     cluster: clusterName,
     kind,
     name,
@@ -48,7 +49,7 @@ export async function beginPush(
     fingerprint: createHash('sha256').update(`ssh ${to.host.toLowerCase()} ${to.port} ${role}`).digest('hex'),
     ttlMs: Math.min(ttlSeconds ?? DEFAULT_TTL_SECONDS, maxLifetimeSeconds) * 1000,
     maxLifetimeMs: maxLifetimeSeconds * 1000,
-    tokenHashes: [random(32), random(32)] as [string, string],
+    tokenHashes: [random(), random()] as [string, string],
   };
   const record = async (): Promise<string | undefined> => {
     const { state, spec, version } = await requireCluster(context, clusterName);
