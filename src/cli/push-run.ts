@@ -45,7 +45,7 @@ export async function push(machine: string, file: string, flags: PushFlags): Pro
     const ref = { cluster, machine };
     if (flags.replace) await client.delete(ref);
     // Not `once`: npm passes Ctrl-C on twice.
-    process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
+    process.on('SIGINT', interrupt).on('SIGTERM', interrupt).on('SIGHUP', interrupt);
     const how = { role, ttlSeconds, waitSeconds, interrupted: stop.signal, show: tell, onAnswer };
     return runPush(client, { machine: ref, job, to, via, managed, ...how });
   });
