@@ -53,7 +53,9 @@ export async function orderBastion(flags: PushFlags, to: Login): Promise<Managed
   const folder = keepSeconds ? readSettings({ config, dataDir }).dataDir : undefined;
   const key = newSshKey();
   const onReady = (made: Bastion): void => {
-    tell(`the bastion ${made.instance} is at ${made.host}; it is gone by ${made.shutsDownAt} at the latest`);
+    tell(
+      `the bastion ${made.instance} is at ${made.host}; it ends itself after ${made.shutsDownAt} if it is still there`,
+    );
     if (folder) showLogin(folder, key.privateKey, made, to);
   };
   return { ...key, ingressCidrs, keepSeconds, onReady };

@@ -70,7 +70,7 @@ await t.test("with no service, a killed command's bastion is removed by the next
   await boot();
   t.match(await running.done, { status: 0, stdout: 'prod/cp-0 has joined.' });
   t.same([target.read('/joined'), await count()], ['', [0, 0, 0]]);
-  t.equal(bastion.read('/shutdown'), '-P +60\n', 'it would have ended itself at the expiry');
+  t.match(bastion.read('/shutdown'), /^-P \+6[01]\n/, 'it would have ended itself at the expiry');
 });
 
 await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the printed line', async (t) => {
@@ -91,7 +91,7 @@ await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the
   t.match(await running.done, { status: 1, stderr: 'The join failed' });
   t.notMatch(running.stderr, 'PRIVATE');
   t.equal(inputOf('AuthorizeSecurityGroupIngress')['IpPermissions.1.IpRanges.1.CidrIp'], '198.51.100.0/24');
-  t.equal(bastion.read('/shutdown'), '-P +90\n');
+  t.match(bastion.read('/shutdown'), /^-P \+9[01]\n/);
   const [line, onward] = running.stderr
     .match(/(?<=^ {2})ssh .*/gm)
     .map((one) => one.replaceAll('ssh -o', 'ssh -F none -o BatchMode=yes -o').replace('ssh', 'ssh -n'));

@@ -24,6 +24,5 @@ mkdir /run/netns
 mount --bind --make-shared /run/netns /run/netns
 start_moto
 export BOOTDROP_TEST_CACHE=$CACHE
-# The longest files first, so that both jobs end together.
-[ $# -gt 0 ] || set -- test/ssh/push.test.ts test/ssh/*.test.ts
+[ $# -gt 0 ] || set -- test/ssh/*.test.ts
 npx tap --timeout=180 "$@"
