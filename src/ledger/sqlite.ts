@@ -164,8 +164,10 @@ class SqliteEngine implements Engine {
   /** `secure_delete` zeroes the pages, but their old images stay in the write-ahead log until it is truncated. */
   purge(): Promise<void> {
     this.#nextPurge ??= nextTurn().then(() =>
-      this.#inTurn(() => {
+      this.#inTurn(async () => {
         this.#nextPurge = undefined;
+        // This does the copying and the syncs, and leaves little for the event loop. The next one reports any failure.
+        await execInBackground(this.#connection, 'PRAGMA wal_checkpoint(PASSIVE)').catch(() => {});
         // Waiting for a reader, such as a backup, would stall the event loop. The reaper tries again.
         this.#connection.exec('PRAGMA busy_timeout = 0');
         try {

@@ -15,6 +15,8 @@ const NOTE_TIMEOUT_SECONDS = 3;
 
 /** Compressing keys and certificates saves a quarter, and takes longer than all the rest of a submission. */
 const MAX_UNCOMPRESSED_BYTES = 32 * 1024;
+/** Each piece of output is a round trip to zlib's thread. */
+const CHUNK_BYTES = 512 * 1024;
 /** More than gzip and the seal add. */
 const FRAMING_BYTES = 128;
 
@@ -72,7 +74,9 @@ async function envelope({
   const head = Buffer.from(`${JSON.stringify(settings).slice(1)}\0`);
   const [rest, length] = [[head, inspection.payload], head.length + inspection.payload.length];
   const isSmall = packedAgent.length + length <= Math.min(objectBytes, MAX_UNCOMPRESSED_BYTES) - FRAMING_BYTES;
-  const packed = isSmall ? storedMember(rest, length) : [await promisify(gzip)(Buffer.concat(rest))];
+  // The quickest level loses a few per cent, which matters only where that could make another part.
+  const options = { level: length < objectBytes ? 1 : 6, chunkSize: Math.min(length + FRAMING_BYTES, CHUNK_BYTES) };
+  const packed = isSmall ? storedMember(rest, length) : [await promisify(gzip)(Buffer.concat(rest), options)];
   const { sealed, key } = seal(Buffer.concat([packedAgent, ...packed]), proof);
   return { bytes: sealed, proof: key.toString('base64') };
 }

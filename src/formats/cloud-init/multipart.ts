@@ -1,4 +1,4 @@
-import PostalMime, { type Email } from 'postal-mime';
+import type { Email } from 'postal-mime';
 import { BootdropError } from '../../model/errors.js';
 import { MAX_PAYLOAD_BYTES } from '../../model/terms.js';
 import { decompress, isGzip } from '../decode.js';
@@ -31,6 +31,7 @@ function isTooMuch(text: string): boolean {
 export async function parseMime(text: string): Promise<Email> {
   const tooMuch = `The multipart payload has over ${MAX_PARTS} parts, ${MAX_NESTING} levels or ${MAX_LINES} lines, or oversized headers. Flatten it, or gzip its large parts.`;
   if (isTooMuch(text)) throw unusable(tooMuch);
+  const { default: PostalMime } = await import('postal-mime');
   try {
     return await PostalMime.parse(text, { maxNestingDepth: MAX_NESTING });
   } catch {
