@@ -20,12 +20,13 @@ async function runPhase(name: InitPhase, flags: SettingFlags): Promise<void> {
 }
 
 function phaseCommand(name: InitPhase, { config, ...flags }: SettingFlags): string {
-  const given = describeSettings().flatMap(({ key, flag }) =>
-    typeof flags[key] === 'string' ? [flag, flags[key]] : [],
-  );
-  return ['bootdrop', 'init', 'phase', name, ...(config ? ['--config', config] : []), ...given]
-    .map(shellWord)
-    .join(' ');
+  const given = describeSettings().flatMap(({ key, flag, variable }) => {
+    const value = flags[key];
+    if (typeof value !== 'string') return [];
+    // A plan ends up in reviews and logs, so a URL that may hold a password is left to its variable.
+    return [flag, /:\/\/[^/]*:.*@|password=/i.test(value) ? `"$${variable}"` : shellWord(value)];
+  });
+  return ['bootdrop', 'init', 'phase', name, ...(config ? ['--config', shellWord(config)] : []), ...given].join(' ');
 }
 
 async function runAll({

@@ -65,3 +65,10 @@ await t.test('an unknown key is an error with its path and the nearest match', (
   t.throws(() => resolveSettings({ file: { path: 'f', text: 'a:\n\tb: 1\n\tc' } }), /line 2.*tabs/);
   t.end();
 });
+
+await t.test("a plan leaves a database's password out", async (t) => {
+  for (const url of ['postgres://me:hunter2@db/x', 'postgres://db/x?password=hunter2']) {
+    const { stdout } = await run(['init', '--plan', '--database-url', url], { cwd: scratch(t) });
+    t.equal(stdout.split('\n')[0], 'bootdrop init phase preflight --database-url "$BOOTDROP_DATABASE_URL"');
+  }
+});
