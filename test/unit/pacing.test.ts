@@ -8,8 +8,8 @@ import { QUOTAS } from '../rig/quotas.js';
 function simulate(meter, latencyMs = 50) {
   const pending = new Set();
   const world = { now: 333, calls: 0, throttled: 0 };
-  const after = (ms, then) => {
-    const timer = { at: world.now + Math.max(1, ms), then };
+  const after = (ms, fire) => {
+    const timer = { at: world.now + Math.max(1, ms), fire };
     pending.add(timer);
     return () => pending.delete(timer);
   };
@@ -40,7 +40,7 @@ function simulate(meter, latencyMs = 50) {
         const next = [...pending].reduce((first, timer) => (timer.at < first.at ? timer : first));
         pending.delete(next);
         world.now = next.at;
-        next.then();
+        next.fire();
       }
       return result;
     },
