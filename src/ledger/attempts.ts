@@ -6,7 +6,16 @@ import type { Db } from './engine.js';
 import { insert, ONE, prepared, preparedOne, update } from './prepared.js';
 import { findDelivery, findLatest, inSlot, readRecord, refuseExported, toDelivery } from './rows.js';
 import type { DeliveryRow } from './schema.js';
-import { addBoundedEvent, addEvent, change, end, expireIfDue, promote, refreshStorage } from './transitions.js';
+import {
+  addBoundedEvent,
+  addEvent,
+  addEvents,
+  change,
+  end,
+  expireIfDue,
+  promote,
+  refreshStorage,
+} from './transitions.js';
 
 /** How long a write that got no answer may still land: a signed request to AWS is good for 15 minutes. */
 export const UNANSWERED_WRITE_MS = 15 * 60_000;
@@ -179,7 +188,8 @@ async function takeName(
   }
   if (key) await insert(db, 'idempotency_keys', { delivery_id: id, key, fingerprint: attempt.fingerprint });
   const where = { location: attempt.parts[0]?.location, objects: attempt.parts.map((part) => part.name) };
-  await addEvent(tx, row, SUBMITTED, { role, format, backend, ...where });
+  const submitted: Parameters<typeof addEvents>[2] = [[SUBMITTED, { role, format, backend, ...where }]];
+  await addEvents(tx, row, isStored ? [...submitted, [STORED]] : submitted);
   return { row, hasAdopted: previous?.abandoned === 1 };
 }
 
@@ -272,7 +282,6 @@ export class Attempts {
         bytes: envelope.bytes,
         expires_at: attempt.expiresAt,
       });
-      await addEvent(tx, taken.row, STORED);
       if (taken.hasAdopted) return readRecord(tx.db, attempt.id);
       return { events: [SUBMITTED, STORED].map((event) => ({ at: tx.now, ...event })), ...toDelivery(taken.row) };
     });

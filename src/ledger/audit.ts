@@ -1,6 +1,8 @@
+import type { Insertable } from 'kysely';
 import type { AuditRecord } from '../model/access.js';
 import type { Database, Tx } from './database.js';
 import { insert } from './prepared.js';
+import type { Tables } from './schema.js';
 
 export interface AuditFilter {
   cluster?: string;
@@ -13,15 +15,16 @@ export interface AuditFilter {
 
 const PRUNE_BATCH = 1000;
 
-/** Records an action in the transaction that performs it, so that neither happens without the other. */
-export async function audit(
-  { db, now, actor }: Tx,
+type About = { cluster?: string; name?: string; id?: string };
+
+export function auditRow(
+  { now, actor }: Pick<Tx, 'now' | 'actor'>,
   action: string,
-  about: { cluster?: string; name?: string; id?: string },
-  details: object = {},
-): Promise<void> {
+  about: About,
+  details: object,
+): Insertable<Tables['audit']> {
   const { name: who, ...caller } = actor;
-  await insert(db, 'audit', {
+  return {
     at: now,
     action,
     actor: who,
@@ -29,14 +32,19 @@ export async function audit(
     name: about.name ?? null,
     delivery_id: about.id ?? null,
     details: JSON.stringify(Object.assign({}, details, caller)),
-  });
+  };
+}
+
+/** Records an action in the transaction that performs it, so that neither happens without the other. */
+export async function audit(tx: Tx, action: string, about: About, details: object = {}): Promise<void> {
+  await insert(tx.db, 'audit', auditRow(tx, action, about, details));
 }
 
 export class Audit {
   constructor(private readonly database: Database) {}
 
   /** For an action that is no change to the ledger. */
-  add(action: string, about: Parameters<typeof audit>[2], details?: object): Promise<void> {
+  add(action: string, about: About, details?: object): Promise<void> {
     return this.database.write((tx) => audit(tx, action, about, details));
   }
 

@@ -40,34 +40,30 @@ export function preparedOne<Args extends object, Row>(
   return async (db, args) => (await run(db, args))[0];
 }
 
-type Values = Record<string, unknown>;
-const writers = new Map<string, (db: Db, values: Values) => Promise<unknown>>();
+const writers = new WeakMap<Db, Map<string, CompiledQuery>>();
 
-/** One statement for each purpose and set of columns. */
-function write(
-  db: Db,
-  purpose: string,
-  values: Values,
-  build: (db: Db, values: Values) => Compilable,
-): Promise<unknown> {
-  const columns = Object.keys(values);
-  const key = `${purpose} ${columns.join()}`;
-  let writer = writers.get(key);
-  if (!writer) {
-    writer = prepared((on, args: Values) =>
-      build(on, Object.fromEntries(columns.map((column) => [column, args[column]]))),
-    );
-    writers.set(key, writer);
-  }
-  return writer(db, values);
+/** One statement for each `shape`. `values` are its parameters, in the order in which `build` gives them to the query. */
+function write(db: Db, shape: string, values: unknown[], build: () => Compilable): Promise<unknown> {
+  const known = writers.get(db) ?? new Map<string, CompiledQuery>();
+  if (known.size === 0) writers.set(db, known);
+  let query = known.get(shape);
+  if (!query) known.set(shape, (query = build().compile()));
+  return db.executeQuery({ ...query, parameters: values });
 }
 
+const marked = (row: object): never => Object.fromEntries(Object.keys(row).map((column) => [column, MARK])) as never;
+const valuesOf = (row: object): unknown[] => Object.values(row).map((value: unknown) => value ?? null);
+
+/** The rows must have the same columns in the same order. A field that is `undefined` is NULL. */
 export function insert<Table extends keyof Tables>(
   db: Db,
   table: Table,
-  row: Insertable<Tables[Table]>,
+  ...rows: Insertable<Tables[Table]>[]
 ): Promise<unknown> {
-  return write(db, `insert ${table}`, row as Values, (on, values) => on.insertInto(table).values(values as never));
+  const shape = `insert ${rows.length} ${table} ${Object.keys(rows[0] ?? {}).join()}`;
+  return write(db, shape, ([] as unknown[]).concat(...rows.map(valuesOf)), () =>
+    db.insertInto(table).values(rows.map(marked)),
+  );
 }
 
 /** Sets fields of the row whose key is `where`. A field that is `undefined` becomes NULL. */
@@ -78,10 +74,10 @@ export function update<Table extends 'deliveries' | 'objects'>(
   fields: Partial<Tables[Table]>,
 ): Promise<unknown> {
   const key = sql.ref(table === 'objects' ? 'name' : 'id');
-  return write(db, `update ${table}`, { where, ...fields }, (on, { where: wanted, ...values }) =>
-    on
+  return write(db, `update ${table} ${Object.keys(fields).join()}`, [...valuesOf(fields), where], () =>
+    db
       .updateTable(table as 'objects')
-      .set(values)
-      .where(key, '=', wanted),
+      .set(marked(fields))
+      .where(key, '=', MARK),
   );
 }

@@ -12,8 +12,11 @@ const MAX_BATCH = 128;
 /** So many writes start a commit without waiting for the rest of this turn's, which then get ready while it runs. */
 const EAGER_BATCH = 12;
 const CACHE_KIB = 16 * 1024;
-/** The longer the log, the fewer times a page of an index is copied out of it. An erasure on `local` empties it at once. */
-const CHECKPOINT_PAGES = 4000;
+/** After so many writes the log is copied into the database. The longer it is, the fewer times a page of an index is copied. */
+const CHECKPOINT_WRITES = 500;
+/** SQLite's own checkpoint, which holds up writes, is for large ones. An erasure on `local` empties the log at once. */
+const CHECKPOINT_PAGES = 16_000;
+const CHECKPOINT = 'PRAGMA wal_checkpoint(PASSIVE)';
 const PASSING_FAULT = /^SQLITE_(?:BUSY|LOCKED|FULL|IOERR|CANTOPEN|READONLY|NOMEM)/;
 
 interface Job {
@@ -36,12 +39,16 @@ function translate(error: unknown): unknown {
 
 /**
  * One connection writes, for one job at a time. Writes that wait together share one commit, and so one sync, which runs off the
- * event loop. Another connection reads meanwhile, and sees a commit only once it is synced.
+ * event loop. Another connection reads meanwhile, and sees a commit only once it is synced. A third copies the log into the
+ * database, also in the background.
  */
 class SqliteEngine implements Engine {
   readonly types = { bytes: 'blob', serial: 'integer' } as const;
   readonly #connection: Database.Database;
   readonly #reader: Database.Database;
+  readonly #copier: Database.Database;
+  #copying: Promise<void> | undefined;
+  #writesSinceCopy = 0;
   readonly #db: Db;
   readonly #reads: Db;
   #tail: Promise<unknown> = Promise.resolve();
@@ -51,7 +58,8 @@ class SqliteEngine implements Engine {
   #nextPurge: Promise<void> | undefined;
   #closed = false;
 
-  constructor(connection: Database.Database, reader: Database.Database) {
+  constructor(connection: Database.Database, reader: Database.Database, copier: Database.Database) {
+    this.#copier = copier;
     this.#connection = connection;
     this.#reader = reader;
     this.#db = queriesOn(connection);
@@ -159,6 +167,20 @@ class SqliteEngine implements Engine {
       });
     }
     for (const answer of answers) answer();
+    this.#writesSinceCopy += batch.length;
+    if (this.#writesSinceCopy >= CHECKPOINT_WRITES && !this.#copying) this.#checkpoint();
+  }
+
+  /** The log starts anew only if all of it is copied between two commits, so the writer copies what came in meanwhile. */
+  #checkpoint(): void {
+    this.#writesSinceCopy = 0;
+    // One that fails leaves the log as it is, for the next.
+    this.#copying = execInBackground(this.#copier, CHECKPOINT)
+      .catch(() => {})
+      .then(() => {
+        this.#copying = undefined;
+        this.#inTurn(() => execInBackground(this.#connection, CHECKPOINT)).catch(() => {});
+      });
   }
 
   /** `secure_delete` zeroes the pages, but their old images stay in the write-ahead log until it is truncated. */
@@ -166,8 +188,10 @@ class SqliteEngine implements Engine {
     this.#nextPurge ??= nextTurn().then(() =>
       this.#inTurn(async () => {
         this.#nextPurge = undefined;
+        this.#writesSinceCopy = 0;
+        await this.#copying;
         // This does the copying and the syncs, and leaves little for the event loop. The next one reports any failure.
-        await execInBackground(this.#connection, 'PRAGMA wal_checkpoint(PASSIVE)').catch(() => {});
+        await execInBackground(this.#connection, CHECKPOINT).catch(() => {});
         // Waiting for a reader, such as a backup, would stall the event loop. The reaper tries again.
         this.#connection.exec('PRAGMA busy_timeout = 0');
         try {
@@ -183,8 +207,10 @@ class SqliteEngine implements Engine {
 
   async close(): Promise<void> {
     await this.write(() => Promise.resolve()).catch(() => {});
-    await this.#inTurn(() => {
+    await this.#inTurn(async () => {
       this.#closed = true;
+      await this.#copying;
+      this.#copier.close();
       this.#reader.close();
       this.#connection.close();
     });
@@ -208,7 +234,9 @@ export function openSqlite(path: string): Engine {
       PRAGMA foreign_keys = ON;`);
     const reader = new Database(path);
     reader.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA temp_store = MEMORY; PRAGMA query_only = ON`);
-    return new SqliteEngine(connection, reader);
+    const copier = new Database(path);
+    copier.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; PRAGMA synchronous = FULL`);
+    return new SqliteEngine(connection, reader, copier);
   } catch (error) {
     const { code } = error as { code?: string };
     throw new BootdropError(

@@ -1,11 +1,12 @@
 /** The steps of a delivery's life that several transactions share. Each runs inside its caller's. */
+import type { Insertable } from 'kysely';
 import type { DeliveryEvent } from '../model/delivery.js';
 import { NEVER, type State } from '../model/terms.js';
-import { audit } from './audit.js';
+import { auditRow } from './audit.js';
 import { deliveryTopic, REAPER_TOPIC, type Tx } from './database.js';
 import { insert, ONE, prepared, preparedOne, update } from './prepared.js';
 import { findDelivery, findLatest } from './rows.js';
-import type { DeliveryRow } from './schema.js';
+import type { DeliveryRow, Tables } from './schema.js';
 
 type NewEvent = Omit<DeliveryEvent, 'at'>;
 
@@ -30,19 +31,33 @@ const unerased = prepared((db, { id }: { id: string }) =>
   db.selectFrom('objects').select('reason').where('delivery_id', '=', id).where('state', '!=', 'erased'),
 );
 
-async function insertEvent({ db, now }: Tx, id: string, { type, ...fields }: NewEvent): Promise<void> {
-  await insert(db, 'events', { delivery_id: id, at: now, type, fields: JSON.stringify(fields) });
+const eventRow = ({ now }: Tx, id: string, { type, ...fields }: NewEvent): Insertable<Tables['events']> => ({
+  delivery_id: id,
+  at: now,
+  type,
+  fields: JSON.stringify(fields),
+});
+
+async function insertEvent(tx: Tx, id: string, event: NewEvent): Promise<void> {
+  await insert(tx.db, 'events', eventRow(tx, id, event));
 }
 
-/** Adds an event to a delivery, given by its id or its row, and its audit record. `more` goes only into the latter. */
-export async function addEvent(tx: Tx, delivery: string | Subject, event: NewEvent, more: object = {}): Promise<void> {
+/** Adds events and their audit records. An event's `more` goes only into the latter. */
+export async function addEvents(tx: Tx, row: Subject, events: [event: NewEvent, more?: object][]): Promise<void> {
+  await insert(tx.db, 'events', ...events.map(([event]) => eventRow(tx, row.id, event)));
+  const records = events.map(([{ type, by, ...fields }, more]) => {
+    // An expiry is the service's doing, whoever's request came upon it; a receipt is a node's, though the reaper brings it.
+    const actor = by === 'controller' || tx.actor.name === by ? tx.actor : { name: by };
+    return auditRow({ now: tx.now, actor }, type, row, { [row.kind]: row.name, ...fields, ...more });
+  });
+  await insert(tx.db, 'audit', ...records);
+}
+
+/** For a delivery given by its id or its row. */
+export async function addEvent(tx: Tx, delivery: string | Subject, event: NewEvent, more?: object): Promise<void> {
   const row = typeof delivery === 'string' ? await subjectOf(tx.db, { id: delivery }) : delivery;
   if (!row) throw new TypeError('an event needs its delivery');
-  await insertEvent(tx, row.id, event);
-  const { type, by, ...fields } = event;
-  // An expiry is the service's doing, whoever's request came upon it; a receipt is a node's, though the reaper brings it.
-  const actor = by === 'controller' || tx.actor.name === by ? tx.actor : { name: by };
-  await audit({ ...tx, actor }, type, row, { [row.kind]: row.name, ...fields, ...more });
+  await addEvents(tx, row, [[event, more]]);
 }
 
 /** For events that a caller can cause without end. With `once`, one that says the same as the last is dropped. */
