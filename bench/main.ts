@@ -1,12 +1,17 @@
-import { cpus, totalmem } from 'node:os';
+import { statfsSync } from 'node:fs';
+import { cpus, tmpdir, totalmem } from 'node:os';
 import '../test/rig/offline.js';
 import { type Row, Scope } from './rig/scope.js';
 
+const TMPFS = 0x01021994;
 const BENCHMARKS = ['throughput', 'burst', 'latency', 'history', 'memory', 'start', 'boot', 'postgres'];
 
 const wanted = process.argv.slice(2);
 const unknown = wanted.find((name) => !BENCHMARKS.includes(name));
 if (unknown) throw new Error(`There is no benchmark ${unknown}. Choose from: ${BENCHMARKS.join(', ')}.`);
+
+if (statfsSync(tmpdir()).type === TMPFS)
+  throw new Error(`${tmpdir()} is in memory, where a sync costs nothing. Set TMPDIR to a disk.`);
 
 const gib = Math.round(totalmem() / 2 ** 30);
 console.log(`${cpus().length} × ${cpus()[0]?.model}, ${gib} GiB, Node ${process.version}`);

@@ -1,5 +1,6 @@
 /** Resident memory: idle, over 100,000 whole deliveries, and with large payloads at once. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { startOnAws } from './rig/aws.js';
 import { median, newName, rate, submission } from './rig/load.js';
 import type { Row, Scope } from './rig/scope.js';
 import { machinePath, startService } from './rig/service.js';
@@ -34,6 +35,12 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
     late <= 1.1 * early,
   ];
   yield ['whole deliveries a second', median(rates).toFixed(0)];
+
+  await scope.close();
+  const { service: onAws } = await startOnAws(scope);
+  await onAws.submit(body, 'prod');
+  await sleep(3000);
+  yield ["idle, with AWS's SDK loaded", `${onAws.memory()} MB`];
 
   const large = submission(4 * 1024 * 1024);
   const peaks: number[] = [];

@@ -195,6 +195,9 @@ elif [ "$now" != "$before" ] && [ "$owner" = "$name" ]; then
   say earlier
 elif [ "$kind" = nothing ]; then
   refuse not-joined
+elif [ -n "$success_file" ] && [ -e "$success_file" ]; then
+  # An earlier run joined and failed only later, or the file is stale and would vouch for this one.
+  refuse has-success-file
 else
   make_work
   receive "$work/payload" "$payload_bytes"

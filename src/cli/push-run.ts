@@ -11,6 +11,8 @@ import { withService } from './push-service.js';
 import type { PushFlags } from './push.js';
 
 const MAX_SILENCE_SECONDS = 3600;
+/** npm passes Ctrl-C on twice, and that is not the user insisting. */
+const REPEATED_SIGNAL_MS = 1000;
 
 export async function push(machine: string, file: string, flags: PushFlags): Promise<void> {
   const { cluster, role, ttl: ttlSeconds, wait: waitSeconds, silence: silenceSeconds, log } = flags;
@@ -40,11 +42,16 @@ export async function push(machine: string, file: string, flags: PushFlags): Pro
     }
   };
   const stop = new AbortController();
-  const interrupt = (): void => stop.abort();
+  let stoppedAt = 0;
+  const interrupt = (): void => {
+    if (stop.signal.aborted) return void (performance.now() - stoppedAt > REPEATED_SIGNAL_MS && process.exit(1));
+    stoppedAt = performance.now();
+    tell('stopping, and removing any bastion; interrupt again to leave that to the reaper');
+    stop.abort();
+  };
   const { delivery, answer } = await withService(flags, async (client) => {
     const ref = { cluster, machine };
     if (flags.replace) await client.delete(ref);
-    // Not `once`: npm passes Ctrl-C on twice.
     process.on('SIGINT', interrupt).on('SIGTERM', interrupt).on('SIGHUP', interrupt);
     const how = { role, ttlSeconds, waitSeconds, interrupted: stop.signal, show: tell, onAnswer };
     return runPush(client, { machine: ref, job, to, via, managed, ...how });
@@ -57,7 +64,7 @@ export async function push(machine: string, file: string, flags: PushFlags): Pro
     else print(answer.earlier ? `${job.name} has already joined, so nothing was run.` : `${job.name} has joined.`);
   });
   if (hasFailed) {
-    const more = log ? ` Its output is in ${log}.` : ' To see its output, push again with --log FILE.';
+    const more = log ? ` Its output is in ${log}.` : ' With --log FILE, a push saves its output.';
     const whose = answer.earlier ? 'Another push was running, and this is its outcome. ' : '';
     throw new PushError('failed', whose + explainFailure(answer.outcome) + (answer.log.length > 0 ? more : ''));
   }

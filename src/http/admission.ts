@@ -2,6 +2,20 @@
 import type { FastifyReply } from 'fastify';
 import { BootdropError } from '../model/errors.js';
 
+const working = new WeakMap<object, Promise<unknown>>();
+
+/** Keeps what a request has taken until this work ends, even if its caller hangs up: the payload is in memory until then. */
+export function holding<T>({ raw }: FastifyReply, work: Promise<T>): Promise<T> {
+  working.set(
+    raw,
+    work.then(
+      () => {},
+      () => {},
+    ),
+  );
+  return work;
+}
+
 /** So much of something, handed out in order of arrival, and taken back when the answer has gone. */
 export class Budget {
   readonly #waiting = new Set<{ amount: number; admit: () => void }>();
@@ -11,12 +25,9 @@ export class Budget {
     private readonly what: string,
     private readonly total: number,
     private readonly queue: { length: number; waitMs: number } = { length: 0, waitMs: 0 },
+    private readonly onUnused?: () => void,
   ) {
     this.#left = total;
-  }
-
-  get isUnused(): boolean {
-    return this.#left === this.total;
   }
 
   #admit(): void {
@@ -28,32 +39,41 @@ export class Budget {
     }
   }
 
-  take(amount: number, { raw }: FastifyReply): Promise<void> {
+  /** Gives the function that hands back early all above an amount. */
+  take(amount: number, { raw }: FastifyReply): Promise<(keep: number) => void> {
     return new Promise((resolve, reject) => {
       let timer: NodeJS.Timeout | undefined;
       let taken = 0;
+      const shrink = (keep: number): void => {
+        this.#left += Math.max(0, taken - keep);
+        taken = Math.min(taken, keep);
+        this.#admit();
+        if (this.#left === this.total) this.onUnused?.();
+      };
       const admit = (): void => {
         taken = amount;
         clearTimeout(timer);
-        resolve();
+        resolve(shrink);
       };
       const waiter = { amount, admit };
-      const leave = (): void => {
+      const refuse = (): void => {
         clearTimeout(timer);
-        const wasWaiting = this.#waiting.delete(waiter) || taken === 0;
-        this.#left += taken;
-        taken = 0;
-        this.#admit();
-        if (wasWaiting)
-          reject(new BootdropError('busy', `The service has too many ${this.what} under way. Try again.`));
+        this.#waiting.delete(waiter);
+        shrink(0);
+        reject(new BootdropError('busy', `The service has too many ${this.what} under way. Try again.`));
       };
-      if (raw.closed || raw.destroyed) return leave();
-      raw.once('close', leave);
+      if (raw.closed || raw.destroyed) return refuse();
+      raw.once('close', () => {
+        const work = working.get(raw);
+        if (this.#waiting.has(waiter)) refuse();
+        else if (work) void work.then(() => shrink(0));
+        else shrink(0);
+      });
       this.#waiting.add(waiter);
       this.#admit();
       if (!this.#waiting.has(waiter)) return;
-      if (this.#waiting.size > this.queue.length) leave();
-      else timer = setTimeout(leave, this.queue.waitMs);
+      if (this.#waiting.size > this.queue.length) refuse();
+      else timer = setTimeout(refuse, this.queue.waitMs);
     });
   }
 }
@@ -67,14 +87,16 @@ const CLUSTER_QUEUE = { length: 2000, waitMs: 45_000 };
 export class ClusterBudgets {
   readonly #budgets = new Map<string, Budget>();
 
-  take(cluster: string, reply: FastifyReply): Promise<void> {
-    const budget =
-      this.#budgets.get(cluster) ?? new Budget('submissions for this cluster', AT_ONCE_FOR_A_CLUSTER, CLUSTER_QUEUE);
-    const taken = budget.take(1, reply);
-    if (budget.isUnused) return taken;
-    this.#budgets.set(cluster, budget);
-    reply.raw.once('close', () => budget.isUnused && this.#budgets.delete(cluster));
-    return taken;
+  take(cluster: string, reply: FastifyReply): Promise<unknown> {
+    let budget = this.#budgets.get(cluster);
+    if (!budget) {
+      const forget = (): unknown => this.#budgets.get(cluster) === budget && this.#budgets.delete(cluster);
+      this.#budgets.set(
+        cluster,
+        (budget = new Budget('submissions for this cluster', AT_ONCE_FOR_A_CLUSTER, CLUSTER_QUEUE, forget)),
+      );
+    }
+    return budget.take(1, reply);
   }
 }
 

@@ -12,10 +12,15 @@ import type { Router } from './routing.js';
 /** Room for the largest payload in base64 that is wrapped, and escaped as JSON. */
 const MAX_SUBMISSION_BYTES = 2 * MAX_PAYLOAD_BYTES;
 
+/** For a body of unknown length, which is weighed as the largest until it has been read. */
+const reweigh = new WeakMap<FastifyRequest, (bytes: number) => void>();
+
 /** Runs before validation, and puts a raw body in the JSON form. */
 function wrapRawBody(request: FastifyRequest): Promise<void> {
   const body = request.body ?? Buffer.alloc(0);
   if (Buffer.isBuffer(body)) request.body = { data: body.toString('base64') };
+  const { data } = request.body as { data?: unknown };
+  if (typeof data === 'string') reweigh.get(request)?.(data.length > SMALL_BODY_BYTES ? data.length : 0);
   return Promise.resolve();
 }
 
@@ -29,11 +34,13 @@ interface PayloadOptions {
 export function acceptPayloads(app: Router, budgets: Budgets): PayloadOptions {
   app.removeContentTypeParser('text/plain');
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
-  const onRequest: PayloadOptions['onRequest'] = async ({ headers, params }, reply) => {
-    const bytes = headers['transfer-encoding'] ? MAX_PAYLOAD_BYTES : Number(headers['content-length'] ?? 0);
+  const onRequest: PayloadOptions['onRequest'] = async (request, reply) => {
+    const isChunked = request.headers['transfer-encoding'] !== undefined;
+    const bytes = isChunked ? 0 : Number(request.headers['content-length'] ?? 0);
     await budgets.submissions.take(1, reply);
-    if (bytes <= SMALL_BODY_BYTES) await budgets.clusters.take((params as Slot).cluster, reply);
+    if (bytes <= SMALL_BODY_BYTES) await budgets.clusters.take((request.params as Slot).cluster, reply);
     else if (bytes <= MAX_SUBMISSION_BYTES) await budgets.largeBodies.take(bytes, reply);
+    if (isChunked) reweigh.set(request, await budgets.largeBodies.take(MAX_PAYLOAD_BYTES, reply));
   };
   return { bodyLimit: MAX_SUBMISSION_BYTES, onRequest, preValidation: wrapRawBody };
 }
@@ -79,5 +86,5 @@ export function readSubmission(
 }
 
 export function reserver(budgets: Budgets, reply: FastifyReply): Submission['reserve'] {
-  return (bytes) => (bytes > SMALL_BODY_BYTES ? budgets.inflated.take(bytes, reply) : Promise.resolve());
+  return async (bytes) => void (bytes > SMALL_BODY_BYTES && (await budgets.inflated.take(bytes, reply)));
 }

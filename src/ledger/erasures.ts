@@ -1,6 +1,7 @@
 import type { Retained } from '../model/backend.js';
 import type { StoredPart } from '../model/delivery.js';
 import { backoffMs, LEASE_MS } from '../model/runtime.js';
+import { UNANSWERED_WRITE_MS } from './attempts.js';
 import type { Database } from './database.js';
 import type { Db } from './engine.js';
 import { ONE, preparedOne, update } from './prepared.js';
@@ -34,8 +35,9 @@ function next(object: ObjectRow, { claimedAt }: Erasure, result: ErasureResult, 
     return { failures, reason, due_at: now + Math.max(heldForMs, backoffMs(failures, FIRST_RETRY_MS, MAX_RETRY_MS)) };
   }
   if (claimedAt >= object.unsettled_until) return { state: 'erased', due_at: null, reason: null };
-  const repeatAt = now + backoffMs(failures, FIRST_RETRY_MS, MAX_REPEAT_MS);
-  return { failures, reason: null, due_at: Math.min(repeatAt, object.unsettled_until) };
+  const sinceWriteMs = now - (object.unsettled_until - UNANSWERED_WRITE_MS);
+  const repeatAt = now + Math.min(MAX_REPEAT_MS, Math.max(FIRST_RETRY_MS, sinceWriteMs));
+  return { failures: 0, reason: null, due_at: Math.min(repeatAt, object.unsettled_until) };
 }
 
 const objectNamed = preparedOne((db, { name }: { name: string }) =>

@@ -272,8 +272,8 @@ export class Pushes {
         .where('backend', 'in', ['ssh', 'aws-bastion'])
         .execute(),
     );
-    const isBusy = ({ state, reason, failures, due_at, unsettled_until }: ObjectRow): boolean =>
-      state === 'erasing' && !reason && (failures === 0 ? (due_at ?? 0) <= now + LEASE_MS : unsettled_until <= now);
+    const isBusy = ({ state, reason, failures, due_at }: ObjectRow): boolean =>
+      state === 'erasing' && !reason && (failures > 0 || (due_at ?? 0) <= now + LEASE_MS);
     return { busy: rows.some(isBusy), left: rows.some(({ backend }) => backend === 'aws-bastion') };
   }
 }

@@ -79,6 +79,14 @@ await t.test('a failed join is recorded and can be run again, and two at once do
   t.match(await service.status('cp-0'), { state: 'failed', failure: { step: 'script', exitStatus: 3 } });
   t.same(left(), []);
   t.match(await push(script(), ['--success-file', '/joined']), { status: 1, stderr: 'success file is missing' });
+  t.match(await push(script('touch /joined; exit 4'), ['--success-file', '/joined']), {
+    status: 1,
+    stderr: 'exit status 4',
+  });
+  t.match(await push(script(), ['--success-file', '/joined']), {
+    status: 1,
+    stderr: 'has joined before. Nothing was run',
+  });
   t.match(await push(script(), ['--to', `guest@${target.address}`]), { status: 1, stderr: 'cannot use sudo' });
 
   const both = [begin(script(HELD)), begin(script(HELD))];
@@ -86,7 +94,7 @@ await t.test('a failed join is recorded and can be run again, and two at once do
   target.write('/go', '');
   const ended = await Promise.all(both.map(({ done }) => done));
   t.match(ended.map(({ status, stdout }) => `${status} ${stdout}`).sort(), [/^0 .*already joined/, /^0 .*has joined/]);
-  t.equal(runs(), 3);
+  t.equal(runs(), 4);
   t.match(await service.status('cp-0'), { state: 'bootstrapped' });
   t.same(left(), []);
 });

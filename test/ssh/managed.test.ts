@@ -42,8 +42,8 @@ async function setUp(t) {
     );
     bastion.write('/var/lib/cloud/seed/nocloud/user-data', decoded(inputOf('RunInstances').UserData));
     bastion.write('/etc/cloud/cloud.cfg.d/99-test.cfg', JSON.stringify(MACHINE_SETTINGS));
-    // This machine has no init to ask.
-    bastion.write('/usr/local/sbin/shutdown', '#!/bin/sh\necho "$@" >/shutdown\n', { mode: 0o755 });
+    // This machine has no init to ask. `test/nodes/bastion.test.ts` has one.
+    bastion.write('/usr/local/sbin/systemd-run', '#!/bin/sh\necho "$@" >/shutdown\n', { mode: 0o755 });
     await bastion.start('cloud-init init');
   };
   return { ...rig, ...ec2, env: rig.env, spec, flags, inputOf, boot };
@@ -70,7 +70,11 @@ await t.test("with no service, a killed command's bastion is removed by the next
   await boot();
   t.match(await running.done, { status: 0, stdout: 'prod/cp-0 has joined.' });
   t.same([target.read('/joined'), await count()], ['', [0, 0, 0]]);
-  t.match(bastion.read('/shutdown'), /^-P \+6[01]\n/, 'it would have ended itself at the expiry');
+  t.match(
+    bastion.read('/shutdown'),
+    /--on-active=3[56]\d\d systemctl poweroff/,
+    'it would have ended itself at the expiry',
+  );
 });
 
 await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the printed line', async (t) => {
@@ -91,7 +95,7 @@ await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the
   t.match(await running.done, { status: 1, stderr: 'The join failed' });
   t.notMatch(running.stderr, 'PRIVATE');
   t.equal(inputOf('AuthorizeSecurityGroupIngress')['IpPermissions.1.IpRanges.1.CidrIp'], '198.51.100.0/24');
-  t.match(bastion.read('/shutdown'), /^-P \+9[01]\n/);
+  t.match(bastion.read('/shutdown'), /--on-active=5[34]\d\d systemctl poweroff/);
   const [line, onward] = running.stderr
     .match(/(?<=^ {2})ssh .*/gm)
     .map((one) => one.replaceAll('ssh -o', 'ssh -F none -o BatchMode=yes -o').replace('ssh', 'ssh -n'));

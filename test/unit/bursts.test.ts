@@ -1,15 +1,16 @@
 /** What keeps a burst quick: queues, batches and shared commits. `bench/` times them; this checks that they lose nothing. */
 import { randomBytes } from 'node:crypto';
-import { EventEmitter } from 'node:events';
+import { EventEmitter, once } from 'node:events';
+import { request } from 'node:http';
 import { join } from 'node:path';
 import t from 'tap';
-import { ClusterBudgets } from '../../src/http/admission.js';
+import { ClusterBudgets, holding } from '../../src/http/admission.js';
 import { openLedger } from '../../src/ledger/ledger.js';
 import { openSqlite } from '../../src/ledger/sqlite.js';
 import { startAwsCluster } from '../rig/aws/account.js';
 import { follow } from '../rig/follow.js';
 import { cloudConfig, incompressible } from '../rig/payloads.js';
-import { eventually, scratch, startService } from '../rig/service.js';
+import { eventually, machinePath, scratch, startService, TOKEN } from '../rig/service.js';
 
 await t.test("a cluster's burst waits in its own queue, and outlasts throttling", async (t) => {
   const { aws, gateway, service, cluster, submit, stored } = await startAwsCluster(t);
@@ -45,7 +46,28 @@ await t.test("a cluster's queue is bounded, and a caller that leaves frees its p
   void take('a', 2066);
   await new Promise(setImmediate);
   t.same([states[64], states[65], states[2066]], ['in', 'waits', 'waits']);
+  const work = new EventEmitter();
+  void holding(replies[1], once(work, 'done'));
+  replies[1].raw.emit('close');
+  await new Promise(setImmediate);
+  t.equal(states[65], 'waits', 'but not while its work goes on');
+  work.emit('done');
+  await new Promise(setImmediate);
+  t.equal(states[65], 'in');
   for (const { raw } of replies) raw.emit('close');
+});
+
+await t.test('small bodies of unknown length do not hold the room for large ones', async (t) => {
+  const { gateway, service, cluster } = await startAwsCluster(t);
+  const held = Array.from({ length: 8 }, () => gateway.hold('CreateSecret'));
+  const answers = held.map(async (_, index) => {
+    const headers = { authorization: `Bearer ${TOKEN}`, 'transfer-encoding': 'chunked' };
+    const sent = request(service.url + machinePath(`m${index}`, cluster.name), { method: 'PUT', headers });
+    return (await once(sent.end(cloudConfig()), 'response'))[0].resume().statusCode;
+  });
+  await Promise.all(held.map(({ arrived }) => arrived));
+  for (const { release } of held) release();
+  t.same(await Promise.all(answers), Array(8).fill(201));
 });
 
 await t.test("SSM's parameters are deleted ten at a time, and one by one where that is denied", async (t) => {

@@ -120,3 +120,14 @@ await t.test('rehearse fails, and cleans up, when nodes could not reach the serv
   t.match(result, { status: 1, stderr: /--public-url/ });
   t.match(await service.rows('deliveries'), [{ state: 'cancelled' }]);
 });
+
+await t.test('a service without clouds loads no SDK', async (t) => {
+  const running = await serve(t, ['--data-dir', scratch(t)], { env: { NODE_DEBUG: 'esm' } });
+  await running.stop();
+  const packages = new Set(running.stderr.match(/(?<=node_modules\/)[^/]+/g));
+  t.ok(packages.has('fastify'), 'the log shows what was imported');
+  t.same(
+    [...packages].filter((name) => /^(?:@(?:aws-sdk|azure|google-cloud|grpc|kubernetes)|ssh2|pg)$/.test(name)),
+    [],
+  );
+});

@@ -77,6 +77,14 @@ await t.test('it speeds up again when the quota grows', async (t) => {
   t.ok(seconds < 35, `${seconds} s, where the old quota would take 400`);
 });
 
+await t.test('a quota that was drained for a moment costs only seconds', async (t) => {
+  const meter = QUOTAS.bucket(50);
+  const world = simulate(meter);
+  for (let others = 0; others < 49; others++) meter(world.now);
+  const seconds = await world.run(world.burst('a', 1000));
+  t.ok(seconds < 26, `${seconds} s`);
+});
+
 await t.test('a call gives up, with a failure that is not retried, and leaves nothing behind', async (t) => {
   const world = simulate(() => false);
   await t.rejects(world.run(world.burst('a', 1)), {

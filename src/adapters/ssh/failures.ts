@@ -8,6 +8,8 @@ const STEPS = new Map(
   Object.entries({
     interrupted: `An earlier push was interrupted on the machine, as by a reboot, so it may have joined. Nothing was run. ${RESET}`,
     'other-machine': `This host has already joined under another cluster or machine name. Nothing was run. ${RESET}`,
+    'has-success-file':
+      'The success file is there already, so the machine has joined before. Nothing was run. To push again, reset the machine and remove that file.',
     'not-joined':
       'The ledger says that this machine has joined, but the machine does not. If it was reinstalled, add --replace.',
     'memory-storage':

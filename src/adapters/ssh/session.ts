@@ -71,7 +71,10 @@ function readOutcome([outcome, step, status]: string[]): PushOutcome {
 }
 
 const cut = (when: string): PushError =>
-  new PushError('connection-cut', `The connection was cut ${when} Run the same command again: it never joins twice.`);
+  new PushError(
+    'connection-cut',
+    `The connection was cut ${when} Run the same command again: it runs the payload only if that has not worked.`,
+  );
 
 /** Throws `connection-cut` unless all of the answer came. */
 export async function deliver(client: Client, job: Job, show: (text: string) => void): Promise<Answer> {

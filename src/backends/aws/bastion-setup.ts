@@ -13,6 +13,8 @@ import { objectTags, toTags } from './tags.js';
 const DEFAULT_IMAGE = `resolve:ssm:${PUBLIC_IMAGES}al2023-ami-kernel-default-x86_64`;
 const DEFAULT_TYPE = 't3.micro';
 const ADDRESS_POLLS = 60;
+/** EC2 can take a while to know what it has just made. */
+const CONSISTENCY_POLLS = 40;
 const POLL_MS = 1000;
 
 function checkWanted({ ended }: BastionOrder): void {
@@ -21,24 +23,31 @@ function checkWanted({ ended }: BastionOrder): void {
 
 /** Makes calls that create something. Each is safe to repeat. */
 function writer({ send }: Compute, order: BastionOrder): typeof call {
-  return (action, target, work) =>
-    retryTransient(async () => {
-      checkWanted(order);
+  const once: typeof call = async (action, target, work) => {
+    checkWanted(order);
+    try {
+      return await send(action, target, work);
+    } catch (error) {
+      if (!(error instanceof BackendError)) throw error;
+      if (error.unanswered) order.onUnanswered();
+      if (error.code !== 'backend_denied') throw error;
+      throw new BackendError(
+        error.code,
+        `${error.message} The stack grants it with: bootdrop iam deploy --bastions true`,
+      );
+    }
+  };
+  return async (...request) => {
+    for (let polls = 0; ; polls++) {
       try {
-        return await send(action, target, work);
+        return await retryTransient(() => once(...request));
       } catch (error) {
-        if (!(error instanceof BackendError)) throw error;
-        if (error.unanswered) order.onUnanswered();
-        // EC2 takes a moment to know what it has just made.
-        if (isNamed(error, 'InvalidGroupNotFound', 'InvalidKeyPairNotFound'))
-          throw new BackendError('backend_unavailable', error.message);
-        if (error.code !== 'backend_denied') throw error;
-        throw new BackendError(
-          error.code,
-          `${error.message} The stack grants it with: bootdrop iam deploy --bastions true`,
-        );
+        if (polls === CONSISTENCY_POLLS || !isNamed(error, 'InvalidGroupNotFound', 'InvalidKeyPairNotFound'))
+          throw error;
+        await sleep(POLL_MS);
       }
-    });
+    }
+  };
 }
 
 async function awaitAddress(compute: Compute, name: string, order: BastionOrder): Promise<BastionAddress> {

@@ -16,9 +16,10 @@ export function bastionUserData({ hostKey, target, shutsDownAt }: BastionOrder):
     'X11Forwarding no',
   ];
   const config = {
-    // On every boot, before all else. The instance is terminated when it shuts down.
+    // On every boot, before all else. The instance is terminated when it shuts down. This early, `shutdown +N` cannot reach
+    // logind, and would power off at once.
     bootcmd: [
-      `left=$(( (${Math.ceil(shutsDownAt / 1000)} - $(date +%s) + 59) / 60 )); shutdown -P +$(( left > 0 ? left : 0 ))`,
+      `left=$(( ${Math.ceil(shutsDownAt / 1000)} - $(date +%s) )); systemd-run --no-block --timer-property=AccuracySec=1 --on-active=$(( left > 0 ? left : 1 )) systemctl poweroff`,
     ],
     // The default user gets the key pair, and here no sudo.
     user: { name: BASTION_USER, groups: [], sudo: null },

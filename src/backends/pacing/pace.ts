@@ -9,6 +9,7 @@ const WINDOW_GROWTH = 0.25;
 const MARGIN = 0.96;
 /** With no throttling for this long, the rate doubles each second: the quota was raised, or its other users have gone. */
 const HOLD_SECONDS = 10;
+const GOOD_MEASURE = 40;
 const MIN_RATE = 2;
 const FIRST_PAUSE_MS = 40;
 const MAX_PAUSE_MS = 2000;
@@ -20,7 +21,7 @@ export class Pace {
   #inFlight = 0;
   /** When the calls that were accepted lately had been sent. */
   #accepted: number[] = [];
-  #throttled?: { sentAt: number; at: number; allowed: number };
+  #throttled?: { sentAt: number; at: number; allowed: number; before: number };
   /** Rounds of throttling with nothing accepted in between. */
   #streak = 0;
   #nextAt = -Infinity;
@@ -31,10 +32,11 @@ export class Pace {
 
   #perSecond(now: number): number {
     if (!this.#throttled) return Infinity;
-    const { at, allowed } = this.#throttled;
+    const { at, allowed, before } = this.#throttled;
     const seconds = (now - at) / 1000;
-    // With nothing accepted there is no measure to hold on to.
-    const doublings = Math.max(0, seconds - (allowed > 0 ? HOLD_SECONDS : 0));
+    // A few accepted calls are a poor measure, as when another user has just drained the quota, until it has come out twice.
+    const isConfirmed = allowed > 0 && Math.abs(allowed - before) <= 1;
+    const doublings = Math.max(0, seconds - HOLD_SECONDS * (isConfirmed ? 1 : Math.min(1, allowed / GOOD_MEASURE)));
     return Math.max(MIN_RATE, allowed * MARGIN) * 2 ** doublings;
   }
 
@@ -67,6 +69,7 @@ export class Pace {
       this.#throttled = {
         sentAt,
         at: now,
+        before: this.#streak > 0 && last ? last.before : (last?.allowed ?? -Infinity),
         allowed: this.#streak > 0 && this.#streak < 4 && last ? last.allowed : allowed,
       };
       this.#nextAt = now + Math.min(MAX_PAUSE_MS, FIRST_PAUSE_MS * 2 ** this.#streak++);

@@ -6,7 +6,7 @@ import * as api from '../../api/machines.js';
 import type { DeliveryRecord, Slot } from '../../model/delivery.js';
 import * as deliveries from '../../service/deliveries.js';
 import { plan, submit } from '../../service/submit.js';
-import type { Budgets } from '../admission.js';
+import { type Budgets, holding } from '../admission.js';
 import { requireCluster } from '../auth.js';
 import { presentDelivery, time } from '../present.js';
 import { matchedId, NoContent, pageOfDeliveries, RAW_BYTES, type Router, whileWanted } from '../routing.js';
@@ -50,10 +50,10 @@ export function submitRoute(app: Router, budgets: Budgets): void {
   app.put(MACHINE, { schema, ...acceptPayloads(app, budgets) }, async (request, reply) => {
     const submission = { reserve: reserver(budgets, reply), ...readSubmission(slot(request.params), request) };
     if (request.query.dryRun) {
-      const planned = await plan(request.context, submission);
+      const planned = await holding(reply, plan(request.context, submission));
       return { ...planned, machine: submission.name, dryRun: true as const, expiresAt: time(planned.expiresAt) };
     }
-    const { created, delivery, pointer } = await submit(request.context, submission);
+    const { created, delivery, pointer } = await holding(reply, submit(request.context, submission));
     reply.code(created ? 201 : 200);
     return Object.assign(tagged(reply, delivery), { userData: pointer.toString('base64') });
   });

@@ -8,7 +8,7 @@ import type { DeliveryRecord, Slot } from '../../model/delivery.js';
 import type { Context } from '../../service/context.js';
 import { deleteDelivery, getLatest, getPointer } from '../../service/deliveries.js';
 import { planPool, submitPool, withRevisions } from '../../service/pools.js';
-import type { Budgets } from '../admission.js';
+import { type Budgets, holding } from '../admission.js';
 import { presentPool } from '../present.js';
 import { matchedId, NoContent, pageOfDeliveries, RAW_BYTES, type Router } from '../routing.js';
 import { acceptPayloads, readSubmission, reserver } from '../submission.js';
@@ -41,10 +41,10 @@ export function submitPoolRoute(app: Router, budgets: Budgets): void {
   app.put(POOL, { schema, ...acceptPayloads(app, budgets) }, async (request, reply) => {
     const submission = { ...readSubmission(slot(request.params), request), reserve: reserver(budgets, reply) };
     if (request.query.dryRun) {
-      const { expiresAt: _never, ...planned } = await planPool(request.context, submission);
+      const { expiresAt: _never, ...planned } = await holding(reply, planPool(request.context, submission));
       return { ...planned, pool: submission.name, revision: submission.revision, dryRun: true as const };
     }
-    const { created, delivery, pointer } = await submitPool(request.context, submission);
+    const { created, delivery, pointer } = await holding(reply, submitPool(request.context, submission));
     reply.code(created ? 201 : 200);
     return { ...(await tagged(request.context, reply, delivery)), userData: pointer.toString('base64') };
   });
