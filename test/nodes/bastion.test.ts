@@ -9,7 +9,7 @@ const userData = (shutsDownAt) =>
 await t.test('under systemd, a bastion stays up until its time, and then powers itself off', async (t) => {
   const early = new CloudInitNode(t, 'bookworm', { userData: userData(Date.now() + 3_600_000) });
   await early.bootToEnd();
-  t.match(early.output, /Running timer as unit/);
+  t.match(early.output, /Running as unit/);
   t.notMatch(early.console, /Powering off/);
   await early.shutDown();
 

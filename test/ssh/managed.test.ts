@@ -70,11 +70,7 @@ await t.test("with no service, a killed command's bastion is removed by the next
   await boot();
   t.match(await running.done, { status: 0, stdout: 'prod/cp-0 has joined.' });
   t.same([target.read('/joined'), await count()], ['', [0, 0, 0]]);
-  t.match(
-    bastion.read('/shutdown'),
-    /--on-active=3[56]\d\d systemctl poweroff/,
-    'it would have ended itself at the expiry',
-  );
+  t.match(bastion.read('/shutdown'), /sleep 3[56]\d\d; systemctl poweroff/, 'it would have ended itself at the expiry');
 });
 
 await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the printed line', async (t) => {
@@ -95,7 +91,7 @@ await t.test('Ctrl-C removes the bastion, and a kept one can be reached with the
   t.match(await running.done, { status: 1, stderr: 'The join failed' });
   t.notMatch(running.stderr, 'PRIVATE');
   t.equal(inputOf('AuthorizeSecurityGroupIngress')['IpPermissions.1.IpRanges.1.CidrIp'], '198.51.100.0/24');
-  t.match(bastion.read('/shutdown'), /--on-active=5[34]\d\d systemctl poweroff/);
+  t.match(bastion.read('/shutdown'), /sleep 5[34]\d\d; systemctl poweroff/);
   const [line, onward] = running.stderr
     .match(/(?<=^ {2})ssh .*/gm)
     .map((one) => one.replaceAll('ssh -o', 'ssh -F none -o BatchMode=yes -o').replace('ssh', 'ssh -n'));

@@ -17,9 +17,9 @@ export function bastionUserData({ hostKey, target, shutsDownAt }: BastionOrder):
   ];
   const config = {
     // On every boot, before all else. The instance is terminated when it shuts down. This early, `shutdown +N` cannot reach
-    // logind, and would power off at once.
+    // logind and would power off at once, and a timer would wait for this very stage.
     bootcmd: [
-      `left=$(( ${Math.ceil(shutsDownAt / 1000)} - $(date +%s) )); systemd-run --no-block --timer-property=AccuracySec=1 --on-active=$(( left > 0 ? left : 1 )) systemctl poweroff`,
+      `left=$(( ${Math.ceil(shutsDownAt / 1000)} - $(date +%s) )); systemd-run --no-block sh -c "sleep $(( left > 0 ? left : 0 )); systemctl poweroff"`,
     ],
     // The default user gets the key pair, and here no sudo.
     user: { name: BASTION_USER, groups: [], sudo: null },
