@@ -22,7 +22,7 @@ export function bastionUserData({ hostKey, target, shutsDownAt }: BastionOrder):
       `left=$(( ${Math.ceil(shutsDownAt / 1000)} - $(date +%s) )); systemd-run --no-block sh -c "sleep $(( left > 0 ? left : 0 )); systemctl poweroff"`,
     ],
     // The default user gets the key pair, and here no sudo.
-    user: { name: BASTION_USER, groups: [], sudo: null },
+    user: { name: BASTION_USER, groups: 'users', sudo: null },
     ssh_keys: { ed25519_private: hostKey.privateKey, ed25519_public: hostKey.publicKey },
     write_files: [{ path: '/etc/ssh/sshd_config.d/00-bootdrop.conf', content: `${sshd.join('\n')}\n` }],
     disable_ec2_metadata: true,
