@@ -1,7 +1,7 @@
 /** 1,000 machines at once, each on a new connection, while another account's cluster submits ten a second. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startOnAws } from './rig/aws.js';
-import { Caller, newName, percentile, submission } from './rig/load.js';
+import { Caller, newName, percentile, rate, submission } from './rig/load.js';
 import type { Row, Scope } from './rig/scope.js';
 import { machinePath, Service } from './rig/service.js';
 
@@ -25,6 +25,8 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
   for (const kind of ['bucket', 'sliding', 'fixed']) {
     const { service, tally } = await startOnAws(scope, kind, QUOTA);
     await neighbour(service, body, 2);
+    // As a controller does, the neighbour keeps a few connections open.
+    await rate(4, 4, () => service.submit(body, 'other'));
     const quiet = await neighbour(service, body, FLOOR_SECONDS);
     const crowd: Caller = new Service(service.url, service.pid, service.stop);
     const beside = neighbour(service, body, FLOOR_SECONDS);
@@ -35,6 +37,8 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
       // Or this process would be too busy to time the neighbour.
       if (index % 10 === 9) await new Promise(setImmediate);
     }
+    const latecomer = new Service(service.url, service.pid, service.stop);
+    const { ms: lateMs } = await latecomer.submit(body, 'other').finally(() => latecomer.close());
     const failed = (await Promise.all(sending)).filter(({ status }) => status !== 201).length;
     const seconds = (performance.now() - started) / 1000;
     const [during, { calls, throttled }] = [await beside, await tally('CreateSecret')];
@@ -52,6 +56,7 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
       'at most 2×',
       during <= 2 * quiet,
     ];
+    yield [`${kind} quota: the same, on a connection behind the 1,000`, `${lateMs.toFixed(0)} ms`];
     yield [`${kind} quota: peak memory`, `${peak} MB`, 'under 300 MB', peak < 300];
     crowd.close();
     await scope.close();
