@@ -44,7 +44,8 @@ export async function push(machine: string, file: string, flags: PushFlags): Pro
   const stop = new AbortController();
   let stoppedAt = 0;
   const interrupt = (): void => {
-    if (stop.signal.aborted) return void (performance.now() - stoppedAt > REPEATED_SIGNAL_MS && process.exit(1));
+    if (stop.signal.aborted && performance.now() - stoppedAt > REPEATED_SIGNAL_MS) process.exit(1);
+    if (stop.signal.aborted) return;
     stoppedAt = performance.now();
     tell('stopping, and removing any bastion; interrupt again to leave that to the reaper');
     stop.abort();

@@ -86,5 +86,7 @@ export function readSubmission(
 }
 
 export function reserver(budgets: Budgets, reply: FastifyReply): Submission['reserve'] {
-  return async (bytes) => void (bytes > SMALL_BODY_BYTES && (await budgets.inflated.take(bytes, reply)));
+  return async (bytes) => {
+    if (bytes > SMALL_BODY_BYTES) await budgets.inflated.take(bytes, reply);
+  };
 }
