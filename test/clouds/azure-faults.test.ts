@@ -53,7 +53,8 @@ for (const [backend, action, refusal] of [
     async (t) => {
       const rig = await startAzureCluster(t);
       const { azure, gateway, service } = rig;
-      const opened = await service.app.context.providers.open(backend, rig.cluster.location);
+      // From the provider itself, below the pacing that would repeat a throttled call.
+      const opened = (await service.app.context.providers.get('azure')).open(backend, rig.cluster.location);
       const put = () => opened.put('bootdrop-x', Buffer.from('x'), {}).catch((error) => error);
       const isVault = backend === 'azure-key-vault';
       const failure = isVault ? (status, code) => vaultError(status, code) : storageError;

@@ -17,7 +17,8 @@ const count = (cloud, permission) => cloud.actions('service').filter((action) =>
 
 async function startBackend(t, name) {
   const rig = await startGcpCluster(t);
-  const backend = await rig.service.app.context.providers.open(name, rig.cluster.location);
+  // From the provider itself, below the pacing that would repeat a throttled call.
+  const backend = (await rig.service.app.context.providers.get('gcp')).open(name, rig.cluster.location);
   const newName = () => newNamePattern(backend.naming, 'prod', 'node', 1);
   const put = (object = newName(), bytes = randomBytes(50)) =>
     backend.put(object, bytes, { expiresAt: Date.now() + 1000 });
