@@ -7,7 +7,9 @@ import { startService } from '../rig/service.js';
 await t.test('promtool passes the alert rules, their tests and the metrics that they use', async (t) => {
   t.match(execFileSync('promtool', ['test', 'rules', 'test/package/alerts.test.yml']).toString(), 'SUCCESS');
   const service = await startService(t);
-  await service.submit('m', cloudConfig());
+  const { body: delivery } = await service.submit('m', cloudConfig());
+  await service.client.delete(delivery);
+  await service.storage(delivery, 'erased');
   const { bytes } = await service.request('GET', '/metrics');
   t.equal(spawnSync('promtool', ['check', 'metrics'], { input: bytes }).status, 0);
   const used = new Set(readFileSync('infra/prometheus/alerts.yml', 'utf8').match(/bootdrop_\w+/g));
