@@ -32,6 +32,9 @@ const OUTCOME_BY_STATUS: Record<number, keyof typeof EXIT> = {
   422: 'refused',
 };
 
+const TOKEN_ADVICE =
+  'Set BOOTDROP_TOKEN to a token of this service. If you name a token file, that file is used instead.';
+
 /** Sets the exit code. The process keeps running until its work is done. */
 export function exitWith(outcome: keyof typeof EXIT): void {
   [process.exitCode] = EXIT[outcome];
@@ -44,11 +47,7 @@ export function explain(error: unknown): { line: string; outcome: keyof typeof E
   if (error instanceof PushError) return { line: error.message, outcome: error.isTemporary ? 'unavailable' : 'failed' };
   if (!(error instanceof ClientError)) return undefined;
   if (error.code === 'no_token') return { line: error.message, outcome: 'failed' };
-  // The service's advice for a wrong token is for those who write the header themselves.
-  const line = error.message.replace(
-    /Send "Authorization: .*/,
-    'Set BOOTDROP_TOKEN to a token of this service. If you name a token file, that file is used instead.',
-  );
+  const line = error.status === 401 ? `${error.message} ${TOKEN_ADVICE}` : error.message;
   const id = error.problem && error.status >= 500 ? ` (request ${error.problem.requestId})` : '';
   return { line: line + id, outcome: OUTCOME_BY_STATUS[error.status] ?? 'failed' };
 }

@@ -64,7 +64,9 @@ async function identify(context: Context, { adminToken, verifyJwt }: Credentials
   }
   const token = await findToken(context, secret);
   if (token) return token;
-  const detail = `The token is ${secret ? 'wrong, expired or revoked' : 'missing'}. Send "Authorization: Bearer TOKEN" with a token of this service.`;
+  const detail = secret
+    ? 'The token is wrong, expired or revoked.'
+    : 'The token is missing. Send "Authorization: Bearer TOKEN" with a token of this service.';
   throw new BootdropError('unauthorized', detail);
 }
 

@@ -26,8 +26,7 @@ async function connectTarget(url: string): Promise<{ target: Client; recipient: 
     return { target, ...(await target.recipient()) };
   } catch (error) {
     if (!(error instanceof ClientError && error.status === 401)) throw error;
-    const why = error.message.replace(/ Send "Authorization: .*/, '');
-    throw new ClientError(403, 'forbidden', `The target refuses the token. ${advice} ${why}`);
+    throw new ClientError(403, 'forbidden', `The target refuses the token. ${advice} ${error.message}`);
   }
 }
 
