@@ -43,6 +43,8 @@ type Options struct {
 type Client struct {
 	options Options
 	http    *retryablehttp.Client
+	// unusable is what every call returns, if it is set.
+	unusable error
 }
 
 // Error is an error response. Code is empty if the response did not come from bootdrop, but for example from a proxy.
@@ -90,9 +92,14 @@ func New(options Options) (*Client, error) {
 		}
 		client.HTTPClient.Transport.(*http.Transport).TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	c := &Client{options, client}
+	c := &Client{options: options, http: client}
 	client.PrepareRetry = c.authorize
 	return c, nil
+}
+
+// Unusable returns a client whose every call fails with this error.
+func Unusable(why error) *Client {
+	return &Client{unusable: why}
 }
 
 // readText returns a file's text without a byte-order mark or surrounding space.
@@ -163,6 +170,9 @@ type call struct {
 // send makes a call, with retries, and returns the status. It decodes the response into result, unless that is nil. A
 // *[]byte gets the response as it is.
 func (c *Client) send(ctx context.Context, call call, result any) (int, error) {
+	if c.unusable != nil {
+		return 0, c.unusable
+	}
 	request, err := c.newRequest(ctx, call)
 	if err != nil {
 		return 0, err

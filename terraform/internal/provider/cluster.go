@@ -127,7 +127,7 @@ func (r *clusterResource) put(ctx context.Context, name string, plan tfsdk.Plan,
 func (r *clusterResource) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
 	name := stringAt(ctx, req.State, "name", &resp.Diagnostics)
 	seen, diagnostics := req.Private.GetKey(ctx, seenKey)
-	if resp.Diagnostics.Append(diagnostics...); failed(&resp.Diagnostics, "read cluster "+name, r.err) {
+	if resp.Diagnostics.Append(diagnostics...); resp.Diagnostics.HasError() {
 		return
 	}
 	cluster, err := r.client.Cluster(ctx, name)

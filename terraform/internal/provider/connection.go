@@ -14,9 +14,7 @@ import (
 // connection is what all resources share during one run of Terraform.
 type connection struct {
 	client *api.Client
-	// err says why there is no client.
-	err   error
-	names sync.Map
+	names  sync.Map
 }
 
 // name is what this run has done with one name on the service.

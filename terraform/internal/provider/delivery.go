@@ -216,7 +216,8 @@ func (c *connection) find(ctx context.Context, kind, id string, resp *resource.I
 		cluster, name = "default", id
 	}
 	model.Cluster, model.Name = types.StringValue(cluster), types.StringValue(name)
-	slot, err := model.slot(kind), c.err
+	slot := model.slot(kind)
+	var err error
 	if !nameForm.MatchString(cluster) || !nameForm.MatchString(name) {
 		err = errors.New("the id must be CLUSTER/NAME")
 	}

@@ -130,7 +130,7 @@ func (r *machineResource) Read(ctx context.Context, req resource.ReadRequest, re
 	var state machineModel
 	resp.Diagnostics.Append(req.State.Get(ctx, &state)...)
 	subject := state.slot(api.Machine).String()
-	if resp.Diagnostics.HasError() || failed(&resp.Diagnostics, "read "+subject, r.err) {
+	if resp.Diagnostics.HasError() {
 		return
 	}
 	delivery, err := r.client.Delivery(ctx, state.ID.ValueString())

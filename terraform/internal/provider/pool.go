@@ -108,7 +108,7 @@ func (r *poolResource) Read(ctx context.Context, req resource.ReadRequest, resp 
 	var state poolModel
 	resp.Diagnostics.Append(req.State.Get(ctx, &state)...)
 	slot := state.slot(api.Pool)
-	if resp.Diagnostics.HasError() || failed(&resp.Diagnostics, "read "+slot.String(), r.err) {
+	if resp.Diagnostics.HasError() {
 		return
 	}
 	current, err := r.client.Latest(ctx, slot)

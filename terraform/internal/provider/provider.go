@@ -64,7 +64,7 @@ func (*bootdrop) Schema(_ context.Context, _ provider.SchemaRequest, resp *provi
 func (p *bootdrop) Configure(ctx context.Context, req provider.ConfigureRequest, resp *provider.ConfigureResponse) {
 	if !req.Config.Raw.IsFullyKnown() {
 		// A plan that only creates things needs no service. The provider is configured again for the apply.
-		resp.ResourceData = &connection{err: errors.New("the provider's arguments are not known until another resource is applied: apply that one first, with -target")}
+		resp.ResourceData = &connection{client: api.Unusable(errors.New("the provider's arguments are not known until another resource is applied: apply that one first, with -target"))}
 		return
 	}
 	var config providerModel
