@@ -17,7 +17,7 @@ const MAY_IMPORT = {
   reaper: ['model', 'runtime', 'ledger'],
   api: ['model'],
   http: ['model', 'runtime', 'api', 'service'],
-  client: ['api'],
+  client: ['api', 'runtime/token-file.ts'],
   adapters: ['runtime', 'api', 'client'],
   'adapters/cluster-api/webhooks': ['formats/registry.ts'],
   'adapters/rehearse': ['model/terms.ts', 'formats/registry.ts', 'formats/definition.ts'],

@@ -6,6 +6,7 @@ import {
   type ParameterRule,
   PARAMETERS,
   PROFILE_SUFFIXES,
+  REQUIRED_FOR_TRUST,
   substituted,
   TRUST_CONDITIONS,
 } from '../src/policies/aws/stack.js';
@@ -156,9 +157,8 @@ function variable(name: string, { Description, Default = '', AllowedValues, Allo
   return block(`variable "${label}"`, head, block('validation', validation), ...requiredFor(name));
 }
 
-/** Without these parameters, the trust policy would name nobody. */
 function requiredFor(name: string): string[] {
-  const trust = { OidcProvider: 'irsa', TrustedRoleArn: 'role' }[name];
+  const trust = Object.keys(REQUIRED_FOR_TRUST).find((kind) => REQUIRED_FOR_TRUST[kind] === name);
   if (!trust) return [];
   const condition = `var.trust != "${trust}" || ${reference(name)} != ""`;
   return [block('validation', assign({ condition, error_message: quote(`It is required if trust is ${trust}.`) }))];

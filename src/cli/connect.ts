@@ -3,6 +3,7 @@ import { Option } from 'commander';
 import { Client, type ClientOptions } from '../client/client.js';
 import { tokenPath } from '../config/secrets.js';
 import { BootdropError } from '../model/errors.js';
+import { isLoopback } from '../model/loopback.js';
 import { readUserText } from './io.js';
 
 const HINT_TIMEOUT_MS = 5000;
@@ -33,8 +34,8 @@ export function connect(
   }
   if (given.tokenFile) return new Client({ url, tokenFile: given.tokenFile, ...limits });
   const tokenFile = tokenPath(process.env.BOOTDROP_DATA_DIR || '.bootdrop');
-  const isLoopback = /^(?:127\.[\d.]+|\[::1\]|localhost)$/.test(new URL(url).hostname);
-  const token = given.token || (isLoopback && existsSync(tokenFile) ? readUserText(tokenFile) : undefined);
+  const isLocal = isLoopback(new URL(url).hostname);
+  const token = given.token || (isLocal && existsSync(tokenFile) ? readUserText(tokenFile) : undefined);
   const advice =
     'Set BOOTDROP_TOKEN or --token-file. A service that was given no admin token keeps one in .bootdrop/token by default.';
   if (!token) throw new BootdropError('invalid_config', `There is no token. ${advice}`);

@@ -1,6 +1,6 @@
-import { readFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Problem } from '../api/common.js';
+import { readTokenFile } from '../runtime/token-file.js';
 
 export interface ClientOptions {
   /** The service's URL, such as `https://bootdrop.example`. */
@@ -67,18 +67,14 @@ function readError(url: string, response: Response, body: Buffer): ClientError {
   return new ClientError(response.status, 'unexpected_answer', `${url} answered ${response.status}${why}.`);
 }
 
-async function readToken(path: string): Promise<string> {
+function readToken(path: string): Promise<string> {
   // People pass the token itself by mistake, and it must not reach a log.
   const shown = /^[\w.-]{20,}$|^[\w+/]{40,}=*$/.test(path.trim())
     ? '(not shown, because its name looks like a token)'
     : path;
-  const refuse = (why: string): never => {
+  return readTokenFile(path, (why) => {
     throw new ClientError(0, 'no_token', `The token file ${shown} ${why}.`);
-  };
-  const text = await readFile(path, 'utf8').catch(({ code }: NodeJS.ErrnoException) =>
-    refuse(`cannot be read (${code})`),
-  );
-  return /^\s*([!-~]+)\s*$/.exec(text)?.[1] ?? refuse('must hold only the token, on one line, in UTF-8');
+  });
 }
 
 /** Sends a request, retries it if that may help, and returns the response's body. Throws `ClientError`. */

@@ -33,6 +33,7 @@ type Variables = Record<string, string | undefined>;
 const KEY_BYTES = 32;
 const COMMAND_SECONDS = 60;
 export const tokenPath = (dataDir: string): string => join(dataDir, 'token');
+export const keyPath = (dataDir: string): string => join(dataDir, 'key');
 export const ledgerPath = (dataDir: string): string => join(dataDir, 'ledger.db');
 
 /** Creates the file atomically. If another process created it first, that process's file is kept. */
@@ -113,10 +114,10 @@ function findOldKeys({ oldKeysCommand }: SecretSettings, variables: Variables): 
  */
 export function findMasterKeys(settings: SecretSettings, variables: Variables): Buffer[] {
   const oldKeys = findOldKeys(settings, variables);
-  const [givenKey, keyPath] = [findGivenKey(settings, variables), join(settings.dataDir, 'key')];
+  const [givenKey, keyFile] = [findGivenKey(settings, variables), keyPath(settings.dataDir)];
   if (givenKey) return [givenKey, ...oldKeys];
   try {
-    return [parseKey(readFileSync(keyPath, 'utf8').trim(), keyPath), ...oldKeys];
+    return [parseKey(readFileSync(keyFile, 'utf8').trim(), keyFile), ...oldKeys];
   } catch (error) {
     if (error instanceof BootdropError) throw error;
     return oldKeys;
@@ -125,15 +126,15 @@ export function findMasterKeys(settings: SecretSettings, variables: Variables): 
 
 function load(settings: SecretSettings, variables: Variables): Secrets {
   const { dataDir } = settings;
-  const keyPath = join(dataDir, 'key');
+  const keyFile = keyPath(dataDir);
   const givenKey = findGivenKey(settings, variables);
-  if (!givenKey && !existsSync(keyPath) && existsSync(ledgerPath(dataDir))) {
+  if (!givenKey && !existsSync(keyFile) && existsSync(ledgerPath(dataDir))) {
     throw new BootdropError(
       'invalid_config',
-      `${dataDir} has a ledger but no master key. Set BOOTDROP_KEY to the key that it was made with, or restore ${keyPath}. If the key comes from a command, set keyCommand.`,
+      `${dataDir} has a ledger but no master key. Set BOOTDROP_KEY to the key that it was made with, or restore ${keyFile}. If the key comes from a command, set keyCommand.`,
     );
   }
-  const masterKey = givenKey ?? parseKey(readOrCreate(dataDir, keyPath, 'base64'), keyPath);
+  const masterKey = givenKey ?? parseKey(readOrCreate(dataDir, keyFile, 'base64'), keyFile);
   const oldKeys = findOldKeys(settings, variables);
   const givenToken = variables.BOOTDROP_TOKEN?.trim();
   const adminToken = givenToken || readOrCreate(dataDir, tokenPath(dataDir), 'base64url');
@@ -167,7 +168,7 @@ export function loadSecrets(settings: SecretSettings, variables: Variables): Sec
 /** Returns the names of the secrets that `loadSecrets` would have to create. */
 export function missingSecrets({ dataDir, keyCommand }: SecretSettings, variables: Variables): string[] {
   return [
-    ...(keyCommand || variables.BOOTDROP_KEY || existsSync(join(dataDir, 'key')) ? [] : ['master key']),
+    ...(keyCommand || variables.BOOTDROP_KEY || existsSync(keyPath(dataDir)) ? [] : ['master key']),
     ...(variables.BOOTDROP_TOKEN || existsSync(tokenPath(dataDir)) ? [] : ['admin token']),
   ];
 }

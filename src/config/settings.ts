@@ -7,6 +7,7 @@ import { ClusterSpec } from '../api/clusters.js';
 import { httpUrl, Name } from '../api/common.js';
 import { fieldErrors, joinErrors } from '../api/issues.js';
 import { BootdropError } from '../model/errors.js';
+import { isLoopback } from '../model/loopback.js';
 import { LONGEST_LIFETIME_SECONDS } from '../model/terms.js';
 import { CloudAccess } from './cloud-access.js';
 import { Issuers } from './issuers.js';
@@ -98,8 +99,6 @@ const withFlags = {
     .default('info')
     .describe('LEVEL debug, info, warn, error or silent (default info)'),
 };
-
-const isLoopback = (host: string): boolean => /^(?:127(?:\.\d+){3}|::1|localhost)$/.test(host);
 
 /** Settings that only the config file can hold. They have no flag and no variable. */
 const fileOnly = {

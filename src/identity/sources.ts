@@ -8,6 +8,7 @@ import type { JSONWebKeySet, JWK } from 'jose';
 import { BootdropError } from '../model/errors.js';
 import { isSameIssuer, type Issuer, isTrustedUrl, withoutLastSlash } from '../model/issuer.js';
 import { httpsAgent, loadCaBundle } from '../runtime/https-agent.js';
+import { readTokenFile } from '../runtime/token-file.js';
 
 type Variables = Record<string, string | undefined>;
 
@@ -19,14 +20,6 @@ const PEM_BLOCK = /-----BEGIN (?:(?:RSA )?PUBLIC KEY|CERTIFICATE)-----[^-]+-----
 /** The message goes to the log. It never quotes a file or an answer. */
 function fail(why: string): never {
   throw new BootdropError('invalid_config', why);
-}
-
-/** `what` names the file in an error. */
-async function readText(what: string, path: string): Promise<string> {
-  const text = await readFile(path, 'utf8').catch(({ code }: NodeJS.ErrnoException) =>
-    fail(`The ${what} cannot be read (${code}).`),
-  );
-  return text.trim();
 }
 
 function parseJson(text: string): Record<string, unknown> {
@@ -45,7 +38,9 @@ function toKeySet({ keys }: Record<string, unknown>, otherwise: string): JSONWeb
 }
 
 async function readKeys(path: string): Promise<JSONWebKeySet> {
-  const text = await readText(`keysFile ${path}`, path);
+  const text = await readFile(path, 'utf8').catch(({ code }: NodeJS.ErrnoException) =>
+    fail(`The keysFile ${path} cannot be read (${code}).`),
+  );
   const invalid = `The keysFile ${path} must hold public keys, as a JSON Web Key Set or in PEM, in UTF-8.`;
   const toJwk = (pem: string): object => {
     try {
@@ -55,7 +50,7 @@ async function readKeys(path: string): Promise<JSONWebKeySet> {
     }
   };
   const pems = text.match(PEM_BLOCK);
-  return toKeySet(pems ? { keys: pems.map(toJwk) } : parseJson(text), invalid);
+  return toKeySet(pems ? { keys: pems.map(toJwk) } : parseJson(text.trim()), invalid);
 }
 
 /** Follows no redirect, so that the token goes only where the settings or the issuer itself have named. */
@@ -95,9 +90,7 @@ export async function keySource(issuer: Issuer, variables: Variables): Promise<(
   }
   // Both files are read again each time, because Kubernetes replaces them.
   const readFiles = async (): Promise<{ agent: https.Agent; headers: Record<string, string> }> => {
-    // The path is not quoted, because people put the token itself there by mistake.
-    const token = tokenFile && (await readText(`tokenFile of ${url}`, tokenFile));
-    if (tokenFile && !/^[!-~]+$/.test(token ?? '')) fail(`The tokenFile of ${url} must hold only a token, in UTF-8.`);
+    const token = tokenFile && (await readTokenFile(tokenFile, (why) => fail(`The tokenFile of ${url} ${why}.`)));
     const headers = { accept: 'application/json, application/jwk-set+json', 'user-agent': 'bootdrop' };
     const agent = httpsAgent(variables, loadCaBundle('caFile', caFile));
     return { agent, headers: token ? { ...headers, authorization: `Bearer ${token}` } : headers };

@@ -1,5 +1,6 @@
 /** Callers that prove who they are with a JWT from an OIDC issuer, in place of a token of this service. */
 import { matchesAny, type Scope } from './access.js';
+import { isLoopback } from './loopback.js';
 
 type Pattern = string | boolean;
 
@@ -47,7 +48,7 @@ export const isSameIssuer = (one: string, other: unknown): boolean =>
 export function isTrustedUrl(text: string): boolean {
   if (!/^https?:\/\/[^\s#]+$/.test(text) || !URL.canParse(text)) return false;
   const { protocol, hostname, username, password } = new URL(text);
-  return !username && !password && (protocol === 'https:' || /^(?:127(?:\.\d+){3}|\[::1\]|localhost)$/.test(hostname));
+  return !username && !password && (protocol === 'https:' || isLoopback(hostname));
 }
 
 /** Whether every pattern matches. A claim that is a list matches if any item does. A missing claim matches nothing. */

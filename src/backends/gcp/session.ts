@@ -3,6 +3,7 @@ import { Storage } from '@google-cloud/storage';
 import * as grpc from '@grpc/grpc-js';
 import type { ProviderOptions } from '../../model/backend.js';
 import { BackendError } from '../../model/errors.js';
+import { isLoopback } from '../../model/loopback.js';
 import { cached } from '../kit/cache.js';
 import { withTimeout } from '../kit/calls.js';
 import { CALL_TIMEOUT_MS } from '../kit/errors.js';
@@ -10,7 +11,6 @@ import { type Called, fromGrpc, fromHttp, GOOGLE } from './calls.js';
 
 export const STORAGE_ORIGIN = 'https://storage.googleapis.com';
 const RESOURCE_MANAGER_ORIGIN = 'https://cloudresourcemanager.googleapis.com';
-const LOOPBACK = /^(?:localhost|127(?:\.\d+){3}|\[::1\])$/;
 
 interface GrpcOptions {
   timeout: number;
@@ -53,7 +53,7 @@ export class Session {
     const variable = `CLOUDSDK_API_ENDPOINT_OVERRIDES_${api}`;
     const text = this.variables[variable] || standard;
     const url = URL.canParse(text) ? new URL(text) : undefined;
-    if (url?.protocol === 'https:' || (url?.protocol === 'http:' && LOOPBACK.test(url.hostname))) return url;
+    if (url?.protocol === 'https:' || (url?.protocol === 'http:' && isLoopback(url.hostname))) return url;
     throw new BackendError('backend_rejected', `${variable} must be an https URL, or an http one on loopback.`);
   }
 

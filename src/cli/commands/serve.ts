@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { Command } from 'commander';
-import { loadSecrets, tokenPath } from '../../config/secrets.js';
+import { keyPath, loadSecrets, tokenPath } from '../../config/secrets.js';
 import type { Settings } from '../../config/settings.js';
 import { print, shellWord, tell } from '../io.js';
 import { readSettings, type SettingFlags, withSettings } from '../settings.js';
@@ -26,7 +25,7 @@ Or watch a whole delivery, from submission to erasure:
 async function serve(flags: SettingFlags): Promise<void> {
   const settings = readSettings(flags);
   const secrets = loadSecrets(settings, process.env);
-  const keyFile = join(settings.dataDir, 'key');
+  const keyFile = keyPath(settings.dataDir);
   if (settings.keyCommand && existsSync(keyFile))
     tell(
       `warning: ${keyFile} is not used, but it may still hold the master key. Delete it once that key is safe elsewhere.`,

@@ -3,6 +3,7 @@ import type { Source } from '../../model/backend.js';
 import type { NodeSettings } from '../../model/cluster.js';
 import { BootdropError } from '../../model/errors.js';
 import type { Envelope, EnvelopeInput, Format, Inspection, PointerInput } from '../../model/format.js';
+import { isLoopback } from '../../model/loopback.js';
 import type { FormatDefinition } from '../definition.js';
 import { proxyFor } from '../proxy.js';
 import { explainUnknown, inspect } from './inspect.js';
@@ -10,7 +11,8 @@ import { readPointer, TALOS_POINTER } from './pointer-reader.js';
 
 /** Half of the 2,048 bytes that Linux allows for its command line. Talos's own arguments need the rest. */
 const MAX_ARGUMENT_BYTES = 1024;
-const CLEAR_TEXT = /^http:\/\/(?!(?:localhost|127\.[\d.]+|\[::1\])[:/])/;
+
+const isClearText = ({ protocol, hostname }: URL): boolean => protocol === 'http:' && !isLoopback(hostname);
 
 function refusalOf({ link, access }: Source, node: NodeSettings): string | undefined {
   if (!link || access !== 'bearer' || !/^https?:/.test(link.url))
@@ -23,7 +25,7 @@ function follows(source: Source, _inspection: Inspection, node: NodeSettings): R
   const warnings = (['fetchTimeoutSeconds', 'scrub'] as const)
     .filter((setting) => node[setting])
     .map((setting) => `The cluster's node.${setting} does not apply to Talos.`);
-  if (CLEAR_TEXT.test(source.request.url))
+  if (isClearText(new URL(source.request.url)))
     warnings.push(
       'Talos would fetch its config by plain http, where anyone on the network can read or change it. Use an https URL.',
     );

@@ -67,6 +67,9 @@ export const PARAMETERS = {
 };
 export type Parameter = keyof typeof PARAMETERS;
 
+/** The parameter that each kind of trust needs. Without it, the trust policy would name nobody. */
+export const REQUIRED_FOR_TRUST: Record<string, Parameter> = { irsa: 'OidcProvider', role: 'TrustedRoleArn' };
+
 const ref = (name: string): object => ({ Ref: name });
 const is = (name: Parameter, value: string): object => ({ 'Fn::Equals': [ref(name), value] });
 const isNot = (name: Parameter, value = ''): object => ({ 'Fn::Not': [is(name, value)] });

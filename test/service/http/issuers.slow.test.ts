@@ -258,7 +258,7 @@ await t.test('keys can come from a file', async (t) => {
     [{ keysFile: saved(t, asSet({ jwk: await exportJWK(first.privateKey) })) }, /must hold public keys/],
     [{ tokenFile: 'the-token-itself' }, /^(?!.*the-token-itself).*tokenFile of .* cannot be read/],
     [{ caFile: saved(t, 'text') }, /caFile .* is not a readable PEM file/],
-    [{ tokenFile: saved(t, '') }, /must hold only a token/],
+    [{ tokenFile: saved(t, '') }, /must hold only the token/],
   ])
     await t.rejects(startWith(t, issuer.entry(files)), { code: 'invalid_config', message });
 });

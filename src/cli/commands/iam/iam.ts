@@ -2,7 +2,7 @@ import { Command, Option } from 'commander';
 import { Name } from '../../../api/common.js';
 import { BootdropError } from '../../../model/errors.js';
 import { clusterPrefix } from '../../../model/object-names.js';
-import { type Parameter, PARAMETERS, stackTemplate } from '../../../policies/aws/stack.js';
+import { type Parameter, PARAMETERS, REQUIRED_FOR_TRUST, stackTemplate } from '../../../policies/aws/stack.js';
 import { print } from '../../io.js';
 import { clusterPolicies, type PolicyOptions } from './policies.js';
 
@@ -23,7 +23,6 @@ const FLAGS: Record<Parameter, string> = {
   ControlPlaneRoleName: '--control-plane-role <NAME>',
   NodeRoleName: '--node-role <NAME>',
 };
-const REQUIRED_FOR_TRUST: Record<string, Parameter> = { irsa: 'OidcProvider', role: 'TrustedRoleArn' };
 
 const refuse = (message: string): BootdropError => new BootdropError('invalid_config', message);
 
