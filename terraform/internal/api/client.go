@@ -62,6 +62,9 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s\n\n(%s, request %s)", e.Detail, e.Code, e.RequestID)
 }
 
+// NotSent is the error of a request that never left this machine.
+type NotSent struct{ error }
+
 // Code returns the service's code for an error, or "" if the error did not come from the service.
 func Code(err error) string {
 	var answer *Error
@@ -171,11 +174,11 @@ type call struct {
 // *[]byte gets the response as it is.
 func (c *Client) send(ctx context.Context, call call, result any) (int, error) {
 	if c.unusable != nil {
-		return 0, c.unusable
+		return 0, NotSent{c.unusable}
 	}
 	request, err := c.newRequest(ctx, call)
 	if err != nil {
-		return 0, err
+		return 0, NotSent{err}
 	}
 	response, err := c.http.Do(request)
 	if err != nil {

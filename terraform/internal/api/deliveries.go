@@ -58,8 +58,14 @@ type Delivery struct {
 	OldRevisions    []Delivery
 	UserData        []byte
 	KernelArguments *string
-	// Reads and Fetches count how often a pool's nodes have used it.
-	Reads, Fetches int
+	// These count what the service has heard from a pool's nodes.
+	Reads, Fetches, FetchErrors int
+	Reports                     struct{ Bootstrapped, Failed int }
+}
+
+// IsUsed is true if the service has heard from one of a pool's nodes.
+func (d Delivery) IsUsed() bool {
+	return d.Reads+d.Fetches+d.FetchErrors+d.Reports.Bootstrapped+d.Reports.Failed > 0
 }
 
 // IsWaiting is true until the delivery ends. A pool waits until it is deleted.

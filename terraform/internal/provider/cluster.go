@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -20,6 +21,9 @@ import (
 // seenKey holds, in the private state, the settings as the service last returned them. The service tidies some values, such
 // as a CA bundle. Comparing with this, and not with the configuration, keeps that from looking like a change.
 const seenKey = "seen"
+
+// nameKey holds the name in the private state. Terraform passes that on when it plans a replacement, but not the state.
+const nameKey = "name"
 
 type clusterResource struct{ connected }
 
@@ -45,15 +49,39 @@ func stringAt(ctx context.Context, source attributeReader, attribute string, dia
 }
 
 // encode returns the same bytes for the same settings. It cannot fail, because they hold only JSON's types.
-func encode(settings api.Settings) []byte {
+func encode(settings any) []byte {
 	encoded, _ := json.Marshal(settings)
 	return encoded
 }
 
-// isAlike compares settings without line ends and slashes, which the service tidies in a CA bundle and in an origin.
+var (
+	pemBlock    = regexp.MustCompile(`-----BEGIN [^-]+-----[^-]+-----END [^-]+-----`)
+	defaultPort = regexp.MustCompile(`^(http://.+):80$|^(https://.+):443$`)
+	origin      = regexp.MustCompile(`(?i)^https?://[^/]+/*$`)
+)
+
+// tidied returns settings in which CA bundles and origins have one form, because the service rewrites both.
+func tidied(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		result := map[string]any{}
+		for key, child := range value {
+			result[key] = tidied(child)
+		}
+		return result
+	case string:
+		if blocks := pemBlock.FindAllString(value, -1); blocks != nil {
+			return strings.ReplaceAll(strings.Join(blocks, ""), "\r", "")
+		}
+		if origin.MatchString(value) {
+			return defaultPort.ReplaceAllString(strings.ToLower(strings.TrimRight(value, "/")), "$1$2")
+		}
+	}
+	return value
+}
+
 func isAlike(one, other api.Settings) bool {
-	tidy := strings.NewReplacer(`\r`, "", `\n`, "", `/"`, `"`)
-	return tidy.Replace(string(encode(one))) == tidy.Replace(string(encode(other)))
+	return bytes.Equal(encode(tidied(one)), encode(tidied(other)))
 }
 
 // saveStatus sets the computed attributes.
@@ -67,6 +95,7 @@ func saveStatus(ctx context.Context, name string, cluster api.Cluster, state *tf
 	for attribute, value := range map[string]any{"id": name, "state": cluster.State, "location": location} {
 		diagnostics.Append(state.SetAttribute(ctx, path.Root(attribute), value)...)
 	}
+	diagnostics.Append(private.SetKey(ctx, nameKey, encode(name))...)
 	diagnostics.Append(private.SetKey(ctx, seenKey, encode(onlySettings(cluster.Fields)))...)
 }
 
@@ -75,7 +104,16 @@ func (*clusterResource) Metadata(_ context.Context, _ resource.MetadataRequest, 
 }
 
 // ModifyPlan registers a cluster again if its removal has begun.
+//
+// It refuses a replacement that keeps the name. With create_before_destroy, the old and the new resource would be the same
+// cluster, and a later apply could remove that cluster when it destroys the old resource.
 func (*clusterResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	if req.State.Raw.IsNull() && !req.Plan.Raw.IsNull() {
+		name := stringAt(ctx, req.Plan, "name", &resp.Diagnostics)
+		if earlier, _ := req.Private.GetKey(ctx, nameKey); bytes.Equal(earlier, encode(name)) {
+			resp.Diagnostics.AddError("Cannot replace cluster "+name, "Every setting can change in place. To start afresh, destroy the cluster and then apply again.")
+		}
+	}
 	if req.State.Raw.IsNull() || req.Plan.Raw.IsNull() || stringAt(ctx, req.State, "state", &resp.Diagnostics) != "removing" {
 		return
 	}

@@ -74,7 +74,7 @@ func (c *connection) submitNew(ctx context.Context, slot api.Slot, submission ap
 	if created || err != nil {
 		return held, err
 	}
-	if held.Reads+held.Fetches > 0 {
+	if held.IsUsed() {
 		// More nodes may be launched with this pool's pointer.
 		return held, errInUse
 	}
@@ -92,7 +92,7 @@ func (c *connection) submitNew(ctx context.Context, slot api.Slot, submission ap
 // cleanUp deletes a generated name after a submission that may have been stored. No later run would know that name.
 func (c *connection) cleanUp(ctx context.Context, slot api.Slot, cause error, diagnostics *diag.Diagnostics) {
 	var answer *api.Error
-	if errors.As(cause, &answer) && answer.Status < 500 {
+	if errors.As(cause, new(api.NotSent)) || errors.As(cause, &answer) && answer.Status < 500 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpWait)

@@ -151,7 +151,7 @@ func (r *poolResource) Update(ctx context.Context, req resource.UpdateRequest, r
 		resp.Diagnostics.Append(resp.State.Set(ctx, plan)...)
 		return
 	}
-	if keepsPointer && failed(&resp.Diagnostics, "refresh "+slot.String(), r.checkCurrent(ctx, state)) {
+	if failed(&resp.Diagnostics, "update "+slot.String(), r.checkCurrent(ctx, state, keepsPointer)) {
 		return
 	}
 	delivery, _, err := r.client.Submit(ctx, slot, config.submission())
@@ -166,10 +166,11 @@ func (r *poolResource) Update(ctx context.Context, req resource.UpdateRequest, r
 	resp.Diagnostics.Append(resp.State.Set(ctx, plan)...)
 }
 
-// checkCurrent fails if a refresh would not keep the pointer, although the plan has promised that.
-func (r *poolResource) checkCurrent(ctx context.Context, state poolModel) error {
+// checkCurrent fails if the pool's current revision is not the one in the state, because it may then be someone else's pool.
+// If the plan has promised to keep the pointer, it also fails if the pool has been deleted.
+func (r *poolResource) checkCurrent(ctx context.Context, state poolModel, keepsPointer bool) error {
 	current, err := r.client.Latest(ctx, state.slot(api.Pool))
-	if err == nil && (!current.IsWaiting() || current.ID != state.ID.ValueString()) {
+	if err == nil && (current.ID != state.ID.ValueString() || keepsPointer && !current.IsWaiting()) {
 		return errors.New("the pool was deleted or got another revision after the plan was made: plan again")
 	}
 	return err

@@ -70,6 +70,8 @@ await t.test('the instance example', async (t) => {
     .replace('tags  ', 'user_data_replace_on_change = true\ntags');
   writeFileSync(file, naive.replace('payload_wo_version = 1', 'payload_wo_version = 2'));
   t.match(await tofu.plan(), { [INSTANCE]: 'update' }, 'without replace_triggered_by, the instance would stay');
+  writeFileSync(file, text.replace('payload_wo_version = 1', 'payload_wo_version = 2'));
+  t.match(await tofu.plan(), { [INSTANCE]: 'create,delete' }, 'with it, the instance is replaced');
   writeFileSync(file, text);
 
   t.match(await tofu.tryApply(`-replace=${INSTANCE}`), { status: 1, text: /The pointer is spent/ });

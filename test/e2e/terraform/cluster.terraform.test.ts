@@ -15,14 +15,14 @@ await t.test('a cluster is registered, changed, repaired, imported and removed',
     name  = "${name}"
     aws   = { region = "eu-west-1", ${storage}, tags = { cost_centre = "7" } }
     roles = { "control-plane" = { identities = ["${aws.roles.node.arn}"] } }
-    node  = { erase_wait_seconds = 5, scrub = false, no_proxy = [], proxy = "http://proxy.example:3128/", ca_bundle = ${JSON.stringify(cert.replaceAll('\n', '\r\n'))} }
+    node  = { erase_wait_seconds = 5, scrub = false, no_proxy = [], proxy = "http://Proxy.example:80/", ca_bundle = ${JSON.stringify(`# Issuer: proxy\n${cert}`.replaceAll('\n', '\r\n'))} }
     ${more}
   }`;
   const tofu = new Workspace(t, url).write(config('no_bucket = true'));
   await tofu.apply();
   const registered = await client.getCluster(name);
   t.strictSame(registered.aws, { region: 'eu-west-1', bucket: false, tags: { cost_centre: '7' } });
-  const node = { eraseWaitSeconds: 5, scrub: false, noProxy: [], proxy: 'http://proxy.example:3128', caBundle: cert };
+  const node = { eraseWaitSeconds: 5, scrub: false, noProxy: [], proxy: 'http://proxy.example', caBundle: cert };
   t.strictSame(registered.node, node);
   t.strictSame(await tofu.plan(), {}, 'what the service tidied is no change');
 
@@ -36,7 +36,9 @@ await t.test('a cluster is registered, changed, repaired, imported and removed',
 
   await tofu.write(config('bucket = {}', 'lifecycle { create_before_destroy = true }')).apply();
   t.ok((await aws.buckets()).includes(tofu.resource(C).location.bucket));
-  await tofu.apply(`-replace=${C}`);
+  t.match(await tofu.tryApply(`-replace=${C}`), { status: 1, text: /Cannot replace cluster/ });
+  await tofu.run('state', 'rm', C);
+  await tofu.apply();
   t.match(await client.getCluster(name), { state: 'ready', node }, 'the same settings are taken over');
 
   t.match(await tofu.write(config('ssm_tier = "gold"')).tryApply(), {
@@ -60,7 +62,7 @@ await t.test(
     t.match(await client.getCluster('metal'), { provider: 'local', state: 'ready' });
 
     const pool = await client.submitPool({ cluster: 'metal', pool: 'workers' }, '#cloud-config\n');
-    t.match(await tofu.tryApply(`-replace=${C}`), { status: 1, text: /still has machines or pools, such as workers/ });
+    t.match(await tofu.tryApply('-destroy'), { status: 1, text: /still has machines or pools, such as workers/ });
     await tofu.write('resource "bootdrop_cluster" "c" {\nname = "metal"\nforce_destroy = true\n}').apply();
     await client.putCluster('metal', { provider: 'local', node: { scrub: true } });
     await tofu.destroy();

@@ -115,4 +115,12 @@ await t.test('changes from outside are repaired', async (t) => {
   t.match(await tofu.tryApply(), { status: 1, text: /already exists with another payload/ });
   await tofu.destroy();
   t.equal(await payloadOf(theirs), other, "a new pool of the same name is someone else's");
+
+  await service.client.delete(REF);
+  await tofu.apply();
+  await tofu.write(pool('revision = "b"')).plan();
+  await service.client.delete(REF);
+  const { id } = await service.client.submitPool(REF, other);
+  t.match(await tofu.try('apply', 'plan'), { status: 1, text: /after the plan was made/ });
+  t.equal((await service.client.getPool(REF)).id, id, 'a saved plan for a new revision leaves it alone too');
 });

@@ -59,6 +59,9 @@ await t.test('a private CA, and arguments that are wrong or not known yet', asyn
     [['url = "bootdrop.example"'], /must be http or https/],
   ])
     t.match(await write(...lines).tryApply(), { status: 1, text });
+  const unsent = await tofu.write(MACHINE.replace('name =', 'name_prefix =')).tryApply();
+  t.match(unsent.text, /There is no token/);
+  t.notMatch(unsent.text, /may be stored/, 'a request that was never sent stored nothing');
   await write(token, `ca_file = "${join(dir, 'ca')}"`, 'url = "${terraform_data.url.output}/"').apply();
   t.equal(tofu.resource('bootdrop_machine.m').state, 'waiting');
 });
