@@ -171,6 +171,7 @@ func (r *clusterResource) Read(ctx context.Context, req resource.ReadRequest, re
 	cluster, err := r.client.Cluster(ctx, name)
 	if api.Code(err) == "cluster_not_found" {
 		resp.State.RemoveResource(ctx)
+		resp.Diagnostics.Append(resp.Private.SetKey(ctx, nameKey, nil)...)
 		return
 	}
 	if settings := onlySettings(cluster.Fields); err == nil && !bytes.Equal(seen, encode(settings)) {
