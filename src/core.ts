@@ -71,6 +71,7 @@ export async function openCore(
     publicUrl: () => ({ url: settings.publicUrl ?? `http://${settings.listen.host}:${settings.listen.port}` }),
     maxLifetimeSeconds: settings.maxLifetimeSeconds,
     cloudAccess: settings.cloudAccess,
+    untriedClusters: new Set(),
     sweep: (acting, request) => sweep({ ...parts, ledger: acting }, request),
     stopping: stopping.signal,
   };

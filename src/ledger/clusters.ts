@@ -7,13 +7,14 @@ import {
   usesReceipts,
 } from '../model/cluster.js';
 import type { Slot } from '../model/delivery.js';
+import { Batcher } from '../runtime/batcher.js';
 import { backoffMs } from '../runtime/retries.js';
 import { audit } from './admin/audit.js';
 import { clusterTopic, type Database, REAPER_TOPIC, type Tx } from './database.js';
 import { dropKeptBastions } from './deliveries/bastions.js';
 import { findCluster, toCluster } from './deliveries/rows.js';
 import { release } from './deliveries/transitions.js';
-import type { Db } from './engine.js';
+import { type Db, isAnyOf } from './engine.js';
 import type { SiteRow } from './schema.js';
 
 export interface ClusterSite {
@@ -26,6 +27,8 @@ export interface ClusterSite {
 export type RetiredSite = ClusterSite;
 
 const RELEASE_BATCH = 100;
+/** With more patterns than this, it is faster to read every cluster. */
+const MAX_PATTERNS = 20;
 const FIRST_RETRY_MS = 1000;
 const MAX_RETRY_MS = 5 * 60_000;
 
@@ -117,12 +120,21 @@ export async function commitCluster(
   return toCluster(row);
 }
 
+/** Requests that arrive together share one read of their cluster, and so one `Cluster` object. */
+function clusterReads(database: Database): Batcher<string, Cluster | undefined> {
+  const read = async (names: [string, ...string[]]): Promise<(Cluster | undefined)[]> => {
+    const cluster = await database.read((db) => findCluster(db, names[0]));
+    return names.map(() => cluster);
+  };
+  return new Batcher(read, { fullAt: Infinity, atOnce: 2 });
+}
+
 /** Clusters and their sites. For every change, the caller must hold the cluster's lock. */
 export class Clusters {
   constructor(private readonly database: Database) {}
 
   get(name: string): Promise<Cluster | undefined> {
-    return this.database.read((db) => findCluster(db, name));
+    return this.database.shared(clusterReads).add(name, name);
   }
 
   /** Like `get`, but throws `cluster_exported` if the cluster belongs to another installation. */
@@ -139,22 +151,70 @@ export class Clusters {
     return rows.map(toCluster);
   }
 
+  /** Returns the clusters whose site has one of these texts in it, by name. It can return some others too. */
+  async withSiteText(texts: string[]): Promise<Cluster[]> {
+    const patterns = texts.map((text) => `%${text.replace(/[^\w:/.@-]+/g, '%')}%`);
+    const rows = await this.database.read((db) =>
+      db
+        .selectFrom('clusters')
+        .selectAll()
+        .$if(patterns.length <= MAX_PATTERNS, (query) =>
+          query.where((eb) => eb.or(patterns.map((one) => eb('site', 'like', one)))),
+        )
+        .orderBy('name')
+        .execute(),
+    );
+    return rows.map(toCluster);
+  }
+
   /** Returns every site, including those that are being set up or removed. */
   async sites(): Promise<ClusterSite[]> {
     return (await this.database.read((db) => db.selectFrom('sites').selectAll().execute())).map(toSite);
   }
 
+  /** Returns the clusters that may use receipts, and whether each has a waiting machine. It parses no cluster's settings. */
+  async receiptUsers(): Promise<{ name: string; isWaiting: boolean }[]> {
+    const rows = await this.database.read((db) =>
+      db
+        .selectFrom('clusters')
+        .select((eb) => [
+          'name',
+          eb
+            .selectFrom('deliveries')
+            .select('deliveries.kind')
+            .where('deliveries.state', '=', 'waiting')
+            .whereRef('cluster', '=', 'clusters.name')
+            .where('kind', '=', 'machine')
+            .orderBy('deliveries.name')
+            .limit(1)
+            .as('waiting'),
+        ])
+        .where('spec', 'like', '%receipts%')
+        .execute(),
+    );
+    return rows.map(({ name, waiting }) => ({ name, isWaiting: waiting !== null }));
+  }
+
   /**
-   * Returns the sites where nodes may leave receipts. These are the clusters' own sites, and any site that an import
-   * retired while it still had objects.
+   * Returns the sites where the nodes of these clusters may leave receipts. These are the clusters' own sites, and any
+   * site that an import retired while it still had objects.
    */
-  withReceipts(): Promise<ClusterSite[]> {
+  withReceipts(names: string[]): Promise<ClusterSite[]> {
     return this.database.read(async (db) => {
-      const rows = await db.selectFrom('clusters').selectAll().where('spec', 'like', '%receipts%').execute();
+      const rows = await db
+        .selectFrom('clusters')
+        .selectAll()
+        .where(isAnyOf(db, 'name', names))
+        .execute();
       const clusters = rows.map(toCluster).filter(({ spec, state }) => usesReceipts(spec) && state !== 'exported');
       if (clusters.length === 0) return [];
       const found = clusters.map(({ name, site: { id, location } }) => ({ cluster: name, id, location }));
-      const retired = await db.selectFrom('sites').selectAll().where('due_at', 'is not', null).execute();
+      const retired = await db
+        .selectFrom('sites')
+        .selectAll()
+        .where(isAnyOf(db, 'cluster', names))
+        .where('due_at', 'is not', null)
+        .execute();
       for (const { cluster, id, location } of retired.map(toSite)) {
         const isEarlier = clusters.some(({ name, site }) => name === cluster && site.id !== id);
         if (isEarlier && (await hasObjects(db, cluster, id))) found.push({ cluster, id, location });
@@ -200,7 +260,7 @@ export class Clusters {
 
   /** Undoes `begin`. Call it only if the change is known not to have taken effect. */
   async revert(name: string, pending: ClusterSetup | undefined): Promise<void> {
-    await this.database.write('begun', ({ db, announce }) => {
+    await this.database.write({ cluster: name, unguarded: 'begun' }, ({ db, announce }) => {
       announce(REAPER_TOPIC);
       const text = pending ? JSON.stringify(pending) : null;
       return db.updateTable('clusters').set({ pending: text }).where('name', '=', name).execute();
@@ -220,7 +280,7 @@ export class Clusters {
    * lock.
    */
   swapManager(name: string, from: (string | undefined)[], to: string | undefined): Promise<Cluster | undefined> {
-    return this.database.write('manager', async (tx) => {
+    return this.database.write({ cluster: name, unguarded: 'manager' }, async (tx) => {
       const cluster = await findCluster(tx.db, name);
       if (!cluster || !from.includes(cluster.manager)) return cluster;
       await tx.db
@@ -268,10 +328,12 @@ export class Clusters {
     for (const kind of ['pool', 'machine'] as const) {
       for (let from: string | undefined = ''; from !== undefined;) {
         const start: string = from;
-        from = await this.database.write('begun', (tx) => releaseBatch(tx, { cluster: name, kind, name: start }));
+        from = await this.database.write({ cluster: name, unguarded: 'begun' }, (tx) =>
+          releaseBatch(tx, { cluster: name, kind, name: start }),
+        );
       }
     }
-    await this.database.write('begun', async (tx) => {
+    await this.database.write({ cluster: name, unguarded: 'begun' }, async (tx) => {
       await dropKeptBastions(tx, name);
       await retireSites(tx, name);
     });
@@ -309,7 +371,7 @@ export class Clusters {
    * cluster's row is deleted too.
    */
   finishSite({ cluster, id }: RetiredSite, reason?: string): Promise<void> {
-    return this.database.write('upkeep', async ({ db, now, announce }) => {
+    return this.database.write({ cluster, unguarded: 'upkeep' }, async ({ db, now, announce }) => {
       const sites = await db.selectFrom('sites').selectAll().where('cluster', '=', cluster).execute();
       const failures = (sites.find((site) => site.id === id)?.failures ?? 0) + 1;
       if (reason) {

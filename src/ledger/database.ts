@@ -2,7 +2,8 @@ import { type Actor, SERVICE_ACTOR } from '../model/access.js';
 import type { Clock } from '../model/clock.js';
 import type { Db, Engine } from './engine.js';
 import { Capacity } from './engine/capacity.js';
-import { guard, type Scope } from './guard.js';
+import { guard } from './guard.js';
+import type { Scope } from './scope.js';
 
 /**
  * A transaction. `now` is its time, and `announce` wakes whoever waits on a topic once the transaction has committed.
@@ -33,19 +34,40 @@ const POLL_MS = 500;
 /** With many waits, each checks less often, so that together they do not slow other work. */
 const POLL_MS_EACH = 5;
 
+/** What all the `Database` objects of one engine have in common. */
+interface Common {
+  listeners: Map<string, Set<() => void>>;
+  /** How many calls of `until` are waiting. */
+  polling: number;
+  parts: Map<unknown, unknown>;
+  hasOlderReplicas: boolean;
+}
+
 /** Adds four things to an engine: a clock, the actor for the audit, the guard for exported clusters, and a way to wait for commits. */
 export class Database {
   constructor(
     readonly engine: Engine,
     readonly clock: Clock,
-    private readonly actor: Actor = SERVICE_ACTOR,
-    private readonly listeners = new Map<string, Set<() => void>>(),
+    readonly actor: Actor = SERVICE_ACTOR,
+    private readonly common: Common = { listeners: new Map(), polling: 0, parts: new Map(), hasOlderReplicas: false },
     readonly capacity = new Capacity(engine),
   ) {}
 
   /** Returns the same database, with this actor recorded in the audit as the cause of its changes. */
   as(actor: Actor): Database {
-    return new Database(this.engine, this.clock, actor, this.listeners, this.capacity);
+    return new Database(this.engine, this.clock, actor, this.common, this.capacity);
+  }
+
+  /** Returns something that all requests share, such as a queue. `make` is called once, and gets no request's actor. */
+  shared<Part>(make: (database: Database) => Part): Part {
+    const { parts } = this.common;
+    if (!parts.has(make)) parts.set(make, make(this.as(SERVICE_ACTOR)));
+    return parts.get(make) as Part;
+  }
+
+  /** A replica of an earlier release does not lock its rows. While one may be running, every transaction here runs alone. */
+  noteOlderReplicas(areRunning: boolean): void {
+    this.common.hasOlderReplicas = areRunning;
   }
 
   read<T>(work: (db: Db) => Promise<T>): Promise<T> {
@@ -60,7 +82,7 @@ export class Database {
   /** Runs one transaction. Throws `cluster_exported`, and changes nothing, if its scope belongs to an exported cluster. */
   async write<T>(scope: Scope, work: (tx: Tx) => Promise<T>): Promise<T> {
     const topics = new Set<string>();
-    const result = await this.engine.write(async (db) => {
+    const run = async (db: Db): Promise<T> => {
       await guard(db, scope);
       // `work` may run more than once, and only its last run is committed.
       topics.clear();
@@ -71,23 +93,22 @@ export class Database {
         actor: this.actor,
         announce: (t) => topics.add(t),
       });
-    });
-    for (const topic of topics) this.listeners.get(topic)?.forEach((listener) => listener());
+    };
+    const named = typeof scope === 'string' ? undefined : scope;
+    const rows = this.common.hasOlderReplicas ? undefined : named;
+    const result = await this.engine.write(run, { rows, urgent: named?.urgent });
+    for (const topic of topics) this.common.listeners.get(topic)?.forEach((listener) => listener());
     return result;
   }
 
   /** Calls `listener` after each commit that announces the topic. Returns a function that stops listening. */
   listen(topic: string, listener: () => void): () => void {
-    const listeners = this.listeners.get(topic) ?? new Set();
-    this.listeners.set(topic, listeners.add(listener));
+    const listeners = this.common.listeners.get(topic) ?? new Set();
+    this.common.listeners.set(topic, listeners.add(listener));
     return () => {
       listeners.delete(listener);
-      if (listeners.size === 0) this.listeners.delete(topic);
+      if (listeners.size === 0) this.common.listeners.delete(topic);
     };
-  }
-
-  #pollMs(topic: string): number {
-    return Math.max(POLL_MS, POLL_MS_EACH * (this.listeners.size + (this.listeners.get(topic)?.size ?? 0)));
   }
 
   /**
@@ -104,17 +125,19 @@ export class Database {
     const onChange = (): void => wake();
     const stop = this.listen(topic, onChange);
     signal?.addEventListener('abort', onChange);
+    this.common.polling++;
     try {
       for (;;) {
         const changed = new Promise<void>((resolve) => (wake = resolve));
         const found = await look();
         const leftMs = deadline - performance.now();
         if (found !== undefined || leftMs <= 0 || signal?.aborted) return found;
-        const timer = setTimeout(onChange, Math.min(leftMs, this.#pollMs(topic)));
+        const timer = setTimeout(onChange, Math.min(leftMs, Math.max(POLL_MS, POLL_MS_EACH * this.common.polling)));
         await changed;
         clearTimeout(timer);
       }
     } finally {
+      this.common.polling--;
       stop();
       signal?.removeEventListener('abort', onChange);
     }

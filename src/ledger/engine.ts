@@ -1,11 +1,37 @@
-import type { ColumnDataType, Kysely } from 'kysely';
+import { type ColumnDataType, type Kysely, PostgresIntrospector, type RawBuilder, sql } from 'kysely';
 import type { Logger } from '../model/logger.js';
 import type { Tables } from './schema.js';
+import type { Rows } from './scope.js';
 
 export type Db = Kysely<Tables>;
 
 /** For the few queries that the two databases need in different forms. */
 export const isPostgres = (types: Engine['types']): boolean => types.serial === 'bigserial';
+
+/** The same, for code that has only the connection. */
+export const isOnPostgres = (db: Db): boolean => db.introspection instanceof PostgresIntrospector;
+
+/** Turns a list into one parameter, for `tableOf`. A statement's text then does not depend on the list's length. */
+export const listParameter = (db: Db, values: string[]): unknown =>
+  isOnPostgres(db) ? values : JSON.stringify(values);
+
+/** Returns the table `wanted`. Its one column, `value`, has the items of a `listParameter`. */
+export function tableOf(db: Db, parameter: unknown): RawBuilder<unknown> {
+  return isOnPostgres(db)
+    ? sql`unnest(cast(${parameter} as text[])) as wanted (value)`
+    : sql`json_each(${parameter}) as wanted`;
+}
+
+/** The condition that a column has one of these values. The list can be long. */
+export function isAnyOf(db: Db, column: string, values: string[]): RawBuilder<boolean> {
+  return sql`${sql.ref(column)} in (select value from ${tableOf(db, listParameter(db, values))})`;
+}
+
+export interface WriteOptions {
+  /** Without this, the transaction excludes every other one. */
+  rows?: Rows;
+  urgent?: boolean;
+}
 
 /** Checks for a database whose files are on this machine. A method throws `ledger_unavailable` if it finds damage. */
 export interface LedgerFiles {
@@ -30,7 +56,7 @@ export interface LedgerFiles {
 
 /**
  * The parts that differ between SQLite and PostgreSQL. All other ledger code is plain SQL that works on both. A
- * database that is temporarily unusable throws `ledger_unavailable`.
+ * database that is temporarily unusable throws `ledger_unavailable`. One that is only overloaded throws `busy`.
  */
 export interface Engine {
   readonly types: { bytes: ColumnDataType; serial: ColumnDataType };
@@ -39,10 +65,10 @@ export interface Engine {
   /** Runs queries that see only committed, durable changes. */
   read<T>(work: (db: Db) => Promise<T>): Promise<T>;
   /**
-   * Runs a serializable transaction, which is durable when this resolves. `work` may run more than once, so it must
-   * only run queries.
+   * Runs a transaction, which is durable when this resolves. No other transaction changes its rows meanwhile. `work` may
+   * run more than once, so it must only run queries.
    */
-  write<T>(work: (db: Db) => Promise<T>): Promise<T>;
+  write<T>(work: (db: Db) => Promise<T>, options?: WriteOptions): Promise<T>;
   /**
    * Like `write`, but all other writers wait. `work` runs once and may take a long time. It is for migrations and
    * restores.

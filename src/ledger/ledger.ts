@@ -85,5 +85,7 @@ export class Ledger {
 /** Migrates the database to this release's schema, and returns its ledger. */
 export async function openLedger(engine: Engine, clock: Clock): Promise<Ledger> {
   await migrate(engine);
-  return new Ledger(new Database(engine, clock));
+  const ledger = new Ledger(new Database(engine, clock));
+  await ledger.keys.lookForOlderReplicas();
+  return ledger;
 }

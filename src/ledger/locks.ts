@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { BootdropError } from '../model/errors.js';
 import { HEARTBEAT_MS, LEASE_MS, withHeartbeat } from '../runtime/heartbeat.js';
 import type { Database } from './database.js';
-import type { Scope } from './guard.js';
+import type { Scope, Unguarded } from './scope.js';
 
 const topicOf = (name: string): string => `lock ${name}`;
 
@@ -26,7 +26,7 @@ export interface Lease {
 export interface Lock {
   name: string;
   /** Taking the lock is a transaction with this scope, so it fails for an exported cluster. */
-  scope: Scope;
+  scope: { cluster: string } | Unguarded;
 }
 
 type Work<T> = (lease: Lease) => Promise<T>;
@@ -37,7 +37,9 @@ export class Locks {
 
   /** Returns the time at which the lock was taken, or nothing if someone else holds it. */
   #take({ name, scope }: Lock, holder: string): Promise<number | undefined> {
-    return this.database.write(scope, async ({ db, now }) => {
+    const key = topicOf(name);
+    const rows: Scope = typeof scope === 'string' ? { key, unguarded: scope } : { key, ...scope };
+    return this.database.write(rows, async ({ db, now }) => {
       const current = await db.selectFrom('locks').selectAll().where('name', '=', name).executeTakeFirst();
       if (current && current.until > now) return undefined;
       const claim = { holder, until: now + LEASE_MS };
@@ -76,7 +78,7 @@ export class Locks {
 
   /** Returns false if someone else has taken the lock, even if they have freed it again. */
   #renew(name: string, holder: string): Promise<boolean> {
-    return this.database.write('begun', async ({ db, now }) => {
+    return this.database.write({ key: topicOf(name), unguarded: 'begun', urgent: true }, async ({ db, now }) => {
       const mine = db.updateTable('locks').where('name', '=', name).where('holder', '=', holder);
       return (await mine.set({ until: now + LEASE_MS }).executeTakeFirst()).numUpdatedRows > 0;
     });
@@ -84,11 +86,14 @@ export class Locks {
 
   /** Frees the lock. Returns false if it had been lost. */
   #free(name: string, holder: string): Promise<boolean> {
-    const freed = this.database.write('begun', async ({ db, announce }) => {
-      announce(topicOf(name));
-      const mine = db.deleteFrom('locks').where('name', '=', name).where('holder', '=', holder);
-      return (await mine.executeTakeFirst()).numDeletedRows > 0;
-    });
+    const freed = this.database.write(
+      { key: topicOf(name), unguarded: 'begun', urgent: true },
+      async ({ db, announce }) => {
+        announce(topicOf(name));
+        const mine = db.deleteFrom('locks').where('name', '=', name).where('holder', '=', holder);
+        return (await mine.executeTakeFirst()).numDeletedRows > 0;
+      },
+    );
     // If this fails, the lock expires by itself. The work is done, so it should not fail because of that.
     return freed.catch(() => true);
   }

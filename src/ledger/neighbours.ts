@@ -40,9 +40,10 @@ export async function withNeighbours<T>(
     state === 'ready' &&
     site.location.provider === location.provider &&
     provider.sharedStore?.(site.location) === store;
+  // Only buckets are shared, so every neighbour's site names this bucket.
   return inTurn(providers, store, () =>
     ledger.locks.hold({ name: store, scope: 'begun' }, LOCK_WAIT_MS, async (lease) =>
-      work((await ledger.clusters.list()).filter(isNeighbour), [lease]),
+      work((await ledger.clusters.withSiteText([String(location.bucket)])).filter(isNeighbour), [lease]),
     ),
   );
 }

@@ -138,7 +138,16 @@ export interface Tables {
     revoked_at: number | null;
   };
   /** The running replicas, and the master keys that each one has. A replica counts as running until `until`. */
-  replicas: { id: string; key_ids: Json; until: number };
+  replicas: {
+    id: string;
+    key_ids: Json;
+    until: number;
+    /** Null for a replica of a release whose transactions do not lock their rows. */
+    locking: 1 | null;
+  };
+  /** Triggers keep this. The sum for a state is the number of deliveries that have it. */
+  delivery_counts: { state: State; count: number };
+  audit_spans: { span: number; earliest: number; latest: number };
   audit: {
     seq: Generated<number>;
     at: number;

@@ -1,6 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import { readCounts } from '../ledger/admin/counts.js';
 import { COUNTED_TOPICS, type Database } from '../ledger/database.js';
+import { isBusy } from '../model/errors.js';
 import { type Metrics, SUSPECT_READS } from '../model/metrics.js';
 import { BACKENDS, type BackendName, PUSH_BACKEND, STATES } from '../model/terms.js';
 
@@ -26,19 +27,19 @@ function ledgerGauges(registry: Registry, database: Database): () => Promise<voi
   const oldestErasing = gauge('oldest_erasing_seconds', 'Time since the oldest unfinished erasure was queued.');
   return async () => {
     database.engine.files?.checkSound();
-    const { byState, held } = await readCounts(database);
+    const { byState, unfinished, oldestStoredAt } = await readCounts(database);
     const now = database.clock.now();
     const age = (times: (number | null)[]): number => Math.max(0, ...times.map((time) => (now - (time ?? now)) / 1000));
     for (const state of STATES) deliveries.set({ state }, byState.find((row) => row.state === state)?.count ?? 0);
     for (const backend of [...BACKENDS, PUSH_BACKEND]) {
-      const rows = held.filter((row) => row.backend === backend && row.storage === 'retained');
+      const rows = unfinished.filter((row) => row.backend === backend && row.storage === 'retained');
       retained.set(
         { backend },
         rows.reduce((sum, row) => sum + row.count, 0),
       );
     }
-    oldestStored.set(age(held.filter((row) => row.kind === 'machine').map((row) => row.createdAt)));
-    oldestErasing.set(age(held.filter((row) => row.storage === 'erasing').map((row) => row.erasingSince)));
+    oldestStored.set(age([oldestStoredAt]));
+    oldestErasing.set(age(unfinished.filter((row) => row.storage === 'erasing').map((row) => row.erasingSince)));
   };
 }
 
@@ -121,10 +122,8 @@ export function prometheus(database: Database): Prometheus {
       callSeconds.observe({ backend, operation }, seconds);
     },
     async render() {
-      const answers = readLedger().then(
-        () => true,
-        () => false,
-      );
+      // A ledger that is only busy counts as up. The gauges then keep their last values.
+      const answers = readLedger().then(() => true, isBusy);
       const [isUp, isWritable] = await Promise.all([answers, database.capacity.isWritable()]);
       ledgerUp.set(Number(isUp));
       ledgerWritable.set(Number(isUp && isWritable));

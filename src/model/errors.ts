@@ -123,3 +123,5 @@ export function describeError(error: unknown): Record<string, unknown> {
 export function explainError(error: unknown): string {
   return error instanceof BootdropError ? error.message : "An internal error occurred. See the service's log.";
 }
+
+export const isBusy = (error: unknown): boolean => error instanceof BootdropError && error.code === 'busy';

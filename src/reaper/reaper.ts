@@ -1,3 +1,4 @@
+import { mergeCounts } from '../ledger/admin/counts.js';
 import type { ClusterSite, RetiredSite } from '../ledger/clusters.js';
 import { clusterTopic, REAPER_TOPIC } from '../ledger/database.js';
 import type { Erasure, ErasureResult } from '../ledger/deliveries/erasures.js';
@@ -9,7 +10,9 @@ import type { Erasable, Providers } from '../model/backend.js';
 import type { Location } from '../model/cluster.js';
 import { describeError, explainError } from '../model/errors.js';
 import { type BackendName, isBastionKind, PUSH_BACKEND } from '../model/terms.js';
+import { JobQueue } from '../runtime/job-queue.js';
 import type { ReaperContext } from './context.js';
+import { ReceiptSchedule } from './receipt-schedule.js';
 import { ReceiptCollector } from './receipts.js';
 import { sweep } from './sweep.js';
 import { verifyRestored } from './verify.js';
@@ -29,6 +32,9 @@ const DUE_TIMES_EVERY_MS = 15_000;
 /** How often the reaper finishes what a replica of an older release left, for example during a rolling upgrade. */
 const OLDER_RELEASES_EVERY_MS = 60_000;
 const PRUNE_EVERY_MS = 60_000;
+const SUMMARIES_EVERY_MS = 5000;
+/** For each kind of job that the reaper runs for single clusters. */
+const JOBS_AT_ONCE = 8;
 
 /** The lock that requests take to change the cluster. */
 const removalLock = (cluster: string): Lock => ({ name: clusterTopic(cluster), scope: 'upkeep' });
@@ -54,7 +60,14 @@ export class Reaper {
   readonly #deletes = new Map<string, Erasure>();
   /** Background jobs under way, by name. */
   readonly #jobs = new Set<string>();
+  /** Each kind of job has its own queue, so that polls never delay an expiry or a removal. */
+  readonly #queues = {
+    poll: new JobQueue(JOBS_AT_ONCE),
+    expiry: new JobQueue(JOBS_AT_ONCE),
+    removal: new JobQueue(JOBS_AT_ONCE),
+  };
   readonly #receipts: ReceiptCollector;
+  readonly #receiptSchedule: ReceiptSchedule;
   readonly #tasks = new Set<Promise<void>>();
   #wake = (): void => {};
   #stopped = false;
@@ -64,6 +77,7 @@ export class Reaper {
 
   constructor(private readonly context: ReaperContext) {
     this.#receipts = new ReceiptCollector(context);
+    this.#receiptSchedule = new ReceiptSchedule(context.clock);
   }
 
   start(): void {
@@ -111,6 +125,11 @@ export class Reaper {
     this.#spawn(job().finally(() => this.#jobs.delete(name)));
   }
 
+  /** Like `#once`, for a job that thousands of clusters may need at the same time. */
+  #queue(queue: JobQueue, name: string, job: () => Promise<void>): void {
+    this.#once(name, () => queue.run(() => (this.#stopped ? Promise.resolve() : job())));
+  }
+
   #every(name: string, intervalMs: number, job: () => Promise<void>): void {
     const now = this.context.clock.monotonic();
     if (now < (this.#dueAt.get(name) ?? -Infinity) || this.#jobs.has(name)) return;
@@ -122,6 +141,21 @@ export class Reaper {
     const { ledger, clock, retentionSeconds, auditRetentionSeconds } = this.context;
     while (!this.#stopped && (await ledger.deliveries.prune(clock.surelyPassed() - retentionSeconds * 1000)));
     while (!this.#stopped && (await ledger.audit.prune(clock.surelyPassed() - auditRetentionSeconds * 1000)));
+  }
+
+  /** Keeps up the tables that make the metrics and the audit's filters fast. */
+  async #summarize(): Promise<void> {
+    const { ledger } = this.context;
+    await mergeCounts(ledger.database);
+    while (!this.#stopped && (await ledger.audit.indexTimes()));
+  }
+
+  async #pollReceipts(): Promise<void> {
+    const schedule = this.#receiptSchedule;
+    for (const cluster of schedule.due(await this.context.ledger.clusters.receiptUsers()))
+      this.#queue(this.#queues.poll, `receipts ${cluster}`, async () =>
+        schedule.note(cluster, await this.#receipts.poll(cluster)),
+      );
   }
 
   #sweep(): Promise<void> {
@@ -155,19 +189,17 @@ export class Reaper {
     await ledger.attempts.abandonUnclaimed();
     const claimed = await this.#startDeletes();
     for (const name of await ledger.clusters.unfinishedRemovals())
-      this.#once(`release ${name}`, () =>
+      this.#queue(this.#queues.removal, `release ${name}`, () =>
         ledger.locks.ifFree(removalLock(name), () => ledger.clusters.finishRemoval(name)),
       );
     for (const site of await ledger.clusters.retiredSites())
-      this.#once(`remove ${site.cluster}`, () => this.#removeSite(site));
+      this.#queue(this.#queues.removal, `remove ${site.cluster}`, () => this.#removeSite(site));
     this.#every('verify', VERIFY_EVERY_MS, () => verifyRestored(this.context));
     this.#every('prune', PRUNE_EVERY_MS, () => this.#prune());
     this.#every('leftovers', OLDER_RELEASES_EVERY_MS, () => ledger.erasures.finishLeftovers());
     this.#every('due times', DUE_TIMES_EVERY_MS, () => pullInDueTimes(ledger.database));
-    this.#every('receipts', COLLECT_EVERY_MS, async () => {
-      for (const site of await ledger.clusters.withReceipts())
-        this.#once(`receipts ${site.cluster} ${site.id}`, () => this.#receipts.poll(site));
-    });
+    this.#every('summaries', SUMMARIES_EVERY_MS, () => this.#summarize());
+    this.#every('receipts', COLLECT_EVERY_MS, () => this.#pollReceipts());
     return claimed > 0 ? 0 : Math.max(0, Math.min(TICK_MS, nextExpiry - clock.surelyPassed()));
   }
 
@@ -177,14 +209,14 @@ export class Reaper {
     const by = this.context.clock.surelyPassed();
     const soonest = (await deliveries.nextExpiry()) ?? Infinity;
     if (soonest > by) return soonest;
-    const overdue = new Set(await deliveries.overdueClusters(by));
-    const sites = (await clusters.withReceipts()).filter(({ cluster }) => overdue.has(cluster));
+    const overdue = await deliveries.overdueClusters(by);
+    const sites = await clusters.withReceipts(overdue);
     const exceptClusters = [...new Set(sites.map(({ cluster }) => cluster))];
     for (const name of exceptClusters) {
       const own = sites.filter(({ cluster }) => cluster === name);
-      this.#once(`expire ${name}`, () => this.#expireAfterReceipts(name, own, by));
+      this.#queue(this.#queues.expiry, `expire ${name}`, () => this.#expireAfterReceipts(name, own, by));
     }
-    if (overdue.size > exceptClusters.length) await deliveries.expireDue(by, { exceptClusters });
+    if (overdue.length > exceptClusters.length) await deliveries.expireDue(by, { exceptClusters });
     return (await deliveries.nextExpiry({ exceptClusters })) ?? Infinity;
   }
 

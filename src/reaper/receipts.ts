@@ -11,8 +11,6 @@ import { hashToken } from '../runtime/tokens.js';
 import type { ReaperContext } from './context.js';
 
 const MAX_AT_ONCE = 16;
-/** Listing a bucket costs money. While no machine is waiting, receipts are collected only this often. */
-const COLLECT_WHEN_QUIET_MS = 15_000;
 const LOCK_WAIT_MS = 30_000;
 /**
  * How long a receipt that cannot be read is kept. It gives a temporary denial time to end, or an operator time to fix a
@@ -54,23 +52,31 @@ async function apply(
 
 /** Brings the reports and notes that nodes leave in a cluster's store into the ledger. */
 export class ReceiptCollector {
-  /** For each site, when it was last found to have no receipts. */
-  readonly #drainedAt = new Map<string, number>();
-
   constructor(private readonly context: ReaperContext) {}
 
   /**
-   * Collects a site's receipts. It does nothing if the site is quiet and was checked recently, or if its receipts are
-   * already being collected.
+   * Collects a cluster's receipts, unless they are already being collected. Returns false if it has none. A store's
+   * failure is logged, not thrown.
    */
-  async poll(site: ClusterSite): Promise<void> {
-    const { ledger, clock } = this.context;
-    const drainedAt = this.#drainedAt.get(lockOf(site).name) ?? -Infinity;
-    const isQuiet = clock.monotonic() - drainedAt < COLLECT_WHEN_QUIET_MS;
-    if (isQuiet && !(await ledger.deliveries.anyWaiting(site.cluster))) return;
-    await ledger.locks
-      .ifFree(lockOf(site), (lease) => this.#collectSite(site, lease))
-      .catch((error) => this.#warn(site.cluster, error));
+  async poll(cluster: string): Promise<boolean> {
+    const { ledger } = this.context;
+    let hasAny = false;
+    for (const site of await ledger.clusters.withReceipts([cluster])) {
+      try {
+        // Most polls find nothing. They take no lock, so they write nothing to the ledger.
+        if (!(await byEitherRoute(this.context, site, (route) => this.#hasReceipts(cluster, route)))) continue;
+        await ledger.locks.ifFree(lockOf(site), (lease) => this.#collectSite(site, lease));
+        hasAny = true;
+      } catch (error) {
+        this.#warn(cluster, error);
+      }
+    }
+    return hasAny;
+  }
+
+  async #hasReceipts(cluster: string, location: Location): Promise<boolean> {
+    const mailbox = (await this.context.providers.get(location.provider)).mailbox(cluster, location);
+    return mailbox !== undefined && (await retryTransient(() => mailbox.list())).length > 0;
   }
 
   /**
@@ -87,18 +93,14 @@ export class ReceiptCollector {
   }
 
   async #collectSite(site: ClusterSite, lease: Lease, signal?: AbortSignal): Promise<void> {
-    const found = await byEitherRoute(this.context, site, (route) =>
-      this.collect(site.cluster, route, lease, signal),
-    ).catch((error) => this.#warn(site.cluster, error));
-    if (found) this.#drainedAt.delete(lockOf(site).name);
-    else this.#drainedAt.set(lockOf(site).name, this.context.clock.monotonic());
+    await byEitherRoute(this.context, site, (route) => this.collect(site.cluster, route, lease, signal));
   }
 
-  /** Records the receipts at a location, oldest first, and removes each once the ledger has it. Returns how many there were. */
-  async collect(cluster: string, location: Location, lease: Lease, signal?: AbortSignal): Promise<number> {
+  /** Records the receipts at a location, oldest first, and removes each once the ledger has it. */
+  async collect(cluster: string, location: Location, lease: Lease, signal?: AbortSignal): Promise<void> {
     const { ledger, providers, stopping } = this.context;
     const mailbox = (await providers.get(location.provider)).mailbox(cluster, location);
-    if (!mailbox) return 0;
+    if (!mailbox) return;
     const receipts = (await retryTransient(() => mailbox.list())).sort((a, b) => (a.storedAt ?? 0) - (b.storedAt ?? 0));
     // A receipt that cannot be read, recorded or removed must not delay the others.
     const failures: unknown[] = [];
@@ -128,7 +130,6 @@ export class ReceiptCollector {
       await remove(ignored);
     }
     if (failures.length > 0) throw failures[0];
-    return receipts.length;
   }
 
   /**

@@ -25,6 +25,8 @@ export interface Context {
   publicUrl: () => { url: string; warning?: string };
   maxLifetimeSeconds: number;
   cloudAccess: CloudAccessRule[];
+  /** The clusters of the config file whose first registration since the start has not ended yet. */
+  untriedClusters: Set<string>;
   /** Runs a sweep now. The audit records the given ledger's actor as the one who erased the orphans. */
   sweep: (ledger: Ledger, request: SweepRequest) => Promise<SweepReport>;
   /** Fires at shutdown, to end long waits. */

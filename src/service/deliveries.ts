@@ -2,6 +2,7 @@
 import { deliveryTopic } from '../ledger/database.js';
 import type { DeliveryFilter } from '../ledger/deliveries/deliveries.js';
 import type { FleetFilter } from '../ledger/deliveries/fleet.js';
+import type { Status } from '../ledger/deliveries/status-waits.js';
 import { byEitherRoute } from '../ledger/reroute.js';
 import {
   type Delivery,
@@ -79,15 +80,12 @@ export async function getDelivery({ ledger }: Context, id: string): Promise<Deli
  * delivery as it is.
  */
 export async function getLatest(context: Context, target: Target, wait?: Wait): Promise<DeliveryRecord> {
-  const { id } = await requireTarget(context, target, await context.ledger.deliveries.latest(target));
-  if (!wait) return getDelivery(context, id);
-  const reached = async (): Promise<DeliveryRecord | undefined> => {
-    const record = await getDelivery(context, id);
-    const done = wait.until === 'ended' ? record.state !== 'waiting' : isEndedAndErased(record);
-    return done ? record : undefined;
-  };
-  const options = { timeoutMs: wait.seconds * 1000, signal: wait.signal };
-  return (await context.ledger.database.until(deliveryTopic(id), reached, options)) ?? getDelivery(context, id);
+  const { deliveries } = context.ledger;
+  const latest = await requireTarget(context, target, await deliveries.latest(target));
+  const isReached = wait?.until === 'erased' ? isEndedAndErased : ({ state }: Status): boolean => state !== 'waiting';
+  if (wait && !isReached(latest))
+    await deliveries.untilStatus(latest.id, isReached, { timeoutMs: wait.seconds * 1000, signal: wait.signal });
+  return getDelivery(context, latest.id);
 }
 
 export async function listDeliveries(context: Context, filter: DeliveryFilter): Promise<DeliveryRecord[]> {

@@ -111,16 +111,17 @@ export class World {
     const secrets = { adminToken: 'unused', masterKey: randomBytes(32) };
     world.replicas = [await world.#replica(secrets), await world.#replica(secrets)];
     // One replica's waits would otherwise poll for the other's commits, in real time.
-    world.replicas[1].context.ledger.database.listeners = world.replicas[0].context.ledger.database.listeners;
+    world.replicas[1].context.ledger.database.common.listeners =
+      world.replicas[0].context.ledger.database.common.listeners;
     return world;
   }
 
   async #replica(secrets) {
     const replica = new Replica();
-    const through = (name) => (work) =>
+    const through = (name) => (work, options) =>
       replica.call(
         name === 'read' ? 'read' : 'write',
-        () => this.engine[name](work),
+        () => this.engine[name](work, options),
         () => new BootdropError('ledger_unavailable', 'injected'),
       );
     const engine = {

@@ -159,10 +159,8 @@ export function adminRoutes(app: Router): void {
       if (cluster) requireCluster(request, cluster);
       else if (!allClusters && !request.scope.clusters.includes('*'))
         throw new BootdropError('forbidden', 'This token is for some clusters only. Name one with ?cluster=.');
-      // A search by action is read to its end, so one pass over the audit is faster than the clusters' index.
-      const named = action && !name ? { patterns: cluster ? [cluster] : undefined } : { cluster };
       const filter = {
-        ...(allClusters && !cluster ? { patterns: request.scope.clusters } : named),
+        ...(allClusters && !cluster ? { patterns: request.scope.clusters } : { cluster }),
         name,
         actions: action?.split(','),
         since: since ? Date.parse(since) : undefined,

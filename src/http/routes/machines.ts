@@ -52,7 +52,7 @@ export function submitRoute(app: Router, budgets: Budgets): void {
     response: { 200: z.union([api.Submitted, api.Plan]).describe('A repeat, or a dry run.'), 201: api.Submitted },
   };
   app.put(MACHINE, { schema, ...acceptPayloads(app, budgets) }, async (request, reply) => {
-    const submission = { ...limitsOf(budgets, reply), ...readSubmission(slot(request.params), request) };
+    const submission = Object.assign(readSubmission(slot(request.params), request), limitsOf(budgets, reply));
     if (request.query.dryRun) {
       const planned = await keepReserved(reply, plan(request.context, submission));
       return { ...planned, machine: submission.name, dryRun: true as const, expiresAt: toIso(planned.expiresAt) };

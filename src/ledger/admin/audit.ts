@@ -1,8 +1,11 @@
-import { type Insertable, sql } from 'kysely';
+import { type Insertable, type Selectable, sql } from 'kysely';
 import type { AuditRecord } from '../../model/access.js';
 import type { Database, Tx } from '../database.js';
+import type { Db } from '../engine.js';
 import { insert } from '../engine/prepared.js';
 import type { Tables } from '../schema.js';
+import { INDEPENDENT } from '../scope.js';
+import { addSpans, dropSpansBefore, rangesOf, type SeqRange } from './audit-spans.js';
 
 export interface AuditFilter {
   cluster?: string;
@@ -28,7 +31,7 @@ export interface AuditExtent {
 
 const PRUNE_BATCH = 1000;
 
-/** The cluster's name, hidden from its index. With the index, each page would sort all of a cluster's records again. */
+/** The cluster's name, hidden from its index, so that the database does not choose that index. */
 const CLUSTER = sql<string>`(cluster || '')`;
 
 type About = { cluster?: string; name?: string; id?: string };
@@ -58,27 +61,43 @@ export async function audit(tx: Tx, action: string, about: About, details: objec
   await insert(tx.db, 'audit', auditRow(tx, action, about, details));
 }
 
+function selectRecords(
+  db: Db,
+  filter: AuditFilter,
+  { after, before }: SeqRange,
+): Promise<Selectable<Tables['audit']>[]> {
+  const { cluster, name, patterns, actions, since, until, limit } = filter;
+  let query = db.selectFrom('audit').selectAll().where('seq', '>', after);
+  if (before !== undefined) query = query.where('seq', '<', before);
+  // With `=`, PostgreSQL may read the whole audit in order of `seq`, in the hope of filling the page soon. With a list
+  // and this order, only the column's own index fits.
+  if (name) query = query.where('name', 'in', [name, name]).orderBy('name');
+  else if (cluster) query = query.where('cluster', 'in', [cluster, cluster]).orderBy('cluster');
+  if (name && cluster) query = query.where(CLUSTER, '=', cluster);
+  // A cluster's name has no character that is special to `like`.
+  if (patterns) query = query.where((eb) => eb.or(patterns.map((one) => eb(CLUSTER, 'like', one.replace('*', '%')))));
+  if (actions) query = query.where('action', 'in', actions);
+  if (since) query = query.where('at', '>=', since);
+  if (until !== undefined) query = query.where('at', '<=', until);
+  return query.orderBy('seq').limit(limit).execute();
+}
+
 export class Audit {
   constructor(private readonly database: Database) {}
 
   /** Records an action that does not change the ledger, such as reading a pointer. */
   add(action: string, about: About, details?: object): Promise<void> {
-    return this.database.write('installation', (tx) => audit(tx, action, about, details));
+    return this.database.write(INDEPENDENT, (tx) => audit(tx, action, about, details));
   }
 
   async list(filter: AuditFilter): Promise<AuditRecord[]> {
-    const { cluster, name, patterns, actions, since, until, after, limit } = filter;
-    const rows = await this.database.read((db) => {
-      let query = db.selectFrom('audit').selectAll().where('seq', '>', after);
-      if (cluster) query = query.where('cluster', '=', cluster);
-      if (name) query = query.where('name', '=', name);
-      // A cluster's name has no character that is special to `like`.
-      if (patterns)
-        query = query.where((eb) => eb.or(patterns.map((one) => eb(CLUSTER, 'like', one.replace('*', '%')))));
-      if (actions) query = query.where('action', 'in', actions);
-      if (since) query = query.where('at', '>=', since);
-      if (until !== undefined) query = query.where('at', '<=', until);
-      return query.orderBy('seq').limit(limit).execute();
+    const rows = await this.database.read(async (db) => {
+      const found: Selectable<Tables['audit']>[] = [];
+      for (const range of await rangesOf(db, filter.after, filter.since, filter.until)) {
+        const limit = filter.limit - found.length;
+        if (limit > 0) found.push(...(await selectRecords(db, { ...filter, limit }, range)));
+      }
+      return found;
     });
     return rows.map(({ seq, at, action, actor, ...row }) => ({
       seq,
@@ -89,6 +108,11 @@ export class Audit {
       delivery: row.delivery_id ?? undefined,
       details: JSON.parse(row.details) as AuditRecord['details'],
     }));
+  }
+
+  /** Brings the index of times a step closer to the newest record. Returns true if there may be more to do. */
+  indexTimes(): Promise<boolean> {
+    return addSpans(this.database);
   }
 
   extent(): Promise<AuditExtent> {
@@ -121,7 +145,10 @@ export class Audit {
     );
     const kept = oldest.find(({ at }) => at >= before) ?? oldest.at(-1);
     if (!kept || kept === oldest[0]) return false;
-    await this.database.write('installation', ({ db }) => db.deleteFrom('audit').where('seq', '<', kept.seq).execute());
+    await this.database.write({ key: 'old audit records', unguarded: 'installation' }, async ({ db }) => {
+      await db.deleteFrom('audit').where('seq', '<', kept.seq).execute();
+      await dropSpansBefore(db, kept.seq);
+    });
     return oldest.indexOf(kept) === PRUNE_BATCH;
   }
 }

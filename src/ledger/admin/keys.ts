@@ -1,6 +1,7 @@
 import type { Encrypted } from '../../model/delivery.js';
 import type { Database } from '../database.js';
 import type { Db } from '../engine.js';
+import type { Scope } from '../scope.js';
 import { audit } from './audit.js';
 
 /** Decrypts a value, and encrypts it with another key. */
@@ -21,7 +22,12 @@ export interface KeyUse {
 
 /** How long a replica counts as running after its last `announce`. */
 export const REPLICA_LIFE_MS = 15_000;
+/** A replica that has stalled or lost its connection can come back. So one of an earlier release counts for this much longer. */
+const OLDER_REPLICA_MS = 5 * 60_000;
 const REWRAP_BATCH = 20;
+/** The root secret and the list of replicas. */
+const KEYS: Scope = { key: 'keys', unguarded: 'installation', urgent: true };
+const ENCRYPTED_TABLES = ['deliveries', 'local_envelopes', 'secrets'] as const;
 
 const encode = ({ keyId, bytes }: Encrypted): string => `${keyId}:${bytes.toString('base64')}`;
 
@@ -36,6 +42,13 @@ async function liveKeyrings(db: Db, now: number): Promise<string[][]> {
   return rows.map(({ key_ids }) => JSON.parse(key_ids) as string[]);
 }
 
+async function isAnyInUse(db: Db, keyIds: string[]): Promise<boolean> {
+  for (const table of ENCRYPTED_TABLES)
+    if (await db.selectFrom(table).select('key_id').where('key_id', 'in', keyIds).limit(1).executeTakeFirst())
+      return true;
+  return false;
+}
+
 /**
  * Tracks which master key is active, which replicas have which keys, and what each key encrypts. The active key is the
  * one that encrypts the root secret.
@@ -45,7 +58,7 @@ export class Keys {
 
   /** Returns the ledger's root secret and installation id. A new ledger stores the ones that are passed in. */
   getOrCreateRoot(root: Encrypted, installation: string): Promise<{ root: Encrypted; installation: string }> {
-    return this.database.write('installation', async ({ db }) => {
+    return this.database.write(KEYS, async ({ db }) => {
       const first = [
         { name: 'root', value: encode(root) },
         { name: 'installation', value: installation },
@@ -69,10 +82,13 @@ export class Keys {
    * every running replica lists it first, so no key is used before all replicas have it.
    */
   announce(replica: string, keyIds: string[], rewrap: Rewrap): Promise<string> {
-    return this.database.write('installation', async (tx) => {
+    return this.database.write(KEYS, async (tx) => {
       const { db, now } = tx;
-      const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS };
-      await db.deleteFrom('replicas').where('until', '<=', now).execute();
+      const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS, locking: 1 as const };
+      await db
+        .deleteFrom('replicas')
+        .where('until', '<=', now - OLDER_REPLICA_MS)
+        .execute();
       await db
         .insertInto('replicas')
         .values({ id: replica, ...alive })
@@ -92,14 +108,22 @@ export class Keys {
     });
   }
 
-  async leave(replica: string): Promise<void> {
-    await this.database.write('installation', ({ db }) =>
-      db.deleteFrom('replicas').where('id', '=', replica).execute(),
+  /** Tells the database whether a replica of an earlier release may be running. None can start on this schema. */
+  async lookForOlderReplicas(): Promise<void> {
+    const since = this.database.clock.now() - OLDER_REPLICA_MS;
+    const older = await this.database.read((db) =>
+      db.selectFrom('replicas').select('id').where('locking', 'is', null).where('until', '>', since).execute(),
     );
+    this.database.noteOlderReplicas(older.length > 0);
+  }
+
+  async leave(replica: string): Promise<void> {
+    await this.database.write(KEYS, ({ db }) => db.deleteFrom('replicas').where('id', '=', replica).execute());
   }
 
   /** Re-encrypts a batch of rows that use the old keys. Returns how many rows it changed. */
-  rewrap(oldIds: string[], rewrap: Rewrap): Promise<number> {
+  async rewrap(oldIds: string[], rewrap: Rewrap): Promise<number> {
+    if (!(await this.database.read((db) => isAnyInUse(db, oldIds)))) return 0;
     return this.database.write('installation', async ({ db }) => {
       const deliveries = await db
         .selectFrom('deliveries')
@@ -137,7 +161,7 @@ export class Keys {
       const activeId = (await readRoot(db))?.keyId;
       const held = (await liveKeyrings(db, this.database.clock.now())).flat();
       const counts = [];
-      for (const table of ['deliveries', 'local_envelopes', 'secrets'] as const) {
+      for (const table of ENCRYPTED_TABLES) {
         const query = db.selectFrom(table).select((eb) => ['key_id', eb.fn.countAll<number>().as('count')]);
         counts.push(...(await query.where('key_id', 'is not', null).groupBy('key_id').execute()));
       }

@@ -40,7 +40,7 @@ export class Recovery {
    * gone, the delivery is cancelled, unless its node may have caused that by fetching it.
    */
   verify(id: string, found: 'missing' | { expiresAt: number }): Promise<void> {
-    return this.database.write('upkeep', async (tx) => {
+    return this.database.write({ delivery: id, unguarded: 'upkeep' }, async (tx) => {
       const row = await findDelivery(tx.db, id);
       if (!row?.unverified) return;
       // A `local` envelope is missing after every restore, so that says nothing about its node.
@@ -85,7 +85,7 @@ export class Recovery {
 
   /** Queues an object again that was marked as erased but still exists. The reaper then erases it like any other. */
   requeue(name: string, reason: string | null): Promise<void> {
-    return this.database.write('upkeep', async (tx) => {
+    return this.database.write({ object: name, unguarded: 'upkeep' }, async (tx) => {
       const object = await tx.db
         .updateTable('objects')
         .set((eb) => ({ state: 'erasing', due_at: tx.now, round: eb('round', '+', 1), reason }))

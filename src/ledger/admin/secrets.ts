@@ -1,6 +1,7 @@
 import type { Encrypted } from '../../model/delivery.js';
 import type { Database } from '../database.js';
 import type { Db } from '../engine.js';
+import { INDEPENDENT } from '../scope.js';
 
 /** The name of the private key that opens bundles. */
 export const RECIPIENT_SECRET = 'recipient';
@@ -29,7 +30,7 @@ export class Secrets {
 
   /** Returns the secret with this name. If there is none, stores `fresh` and returns that. */
   async getOrCreate(name: string, fresh: Encrypted): Promise<Encrypted> {
-    await this.database.write('installation', ({ db }) => keepSecret(db, name, fresh));
+    await this.database.write(INDEPENDENT, ({ db }) => keepSecret(db, name, fresh));
     return (await this.get(name)) ?? fresh;
   }
 }

@@ -14,7 +14,7 @@ export class Tokens {
 
   /** Stores a token. Returns nothing if another token has this name and is not revoked. */
   create(hash: string, name: string, scope: Scope, ttlSeconds?: number): Promise<Token | undefined> {
-    return this.database.write('installation', async (tx) => {
+    return this.database.write({ key: `token ${name}`, unguarded: 'installation' }, async (tx) => {
       const { db, now } = tx;
       const active = db.selectFrom('tokens').select('name').where('name', '=', name).where('revoked_at', 'is', null);
       if (await active.executeTakeFirst()) return undefined;
@@ -48,7 +48,7 @@ export class Tokens {
 
   /** Revokes a token. Returns false if no token ever had this name. */
   revoke(name: string): Promise<boolean> {
-    return this.database.write('installation', async (tx) => {
+    return this.database.write({ key: `token ${name}`, unguarded: 'installation' }, async (tx) => {
       const rows = await tx.db.selectFrom('tokens').select('revoked_at').where('name', '=', name).execute();
       if (rows.some(({ revoked_at }) => revoked_at === null)) {
         await tx.db

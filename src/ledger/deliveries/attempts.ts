@@ -1,9 +1,10 @@
 import { UNANSWERED_WRITE_MS } from '../../model/backend.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
+import { Batcher } from '../../runtime/batcher.js';
 import type { Database, Tx } from '../database.js';
-import { insert, prepared } from '../engine/prepared.js';
-import { keepObjects, type NewObject, queueObjects, type Unsettled } from './objects.js';
-import { type Attempt, type Refusal, STORED, SUBMITTED, takeName, withKey } from './recording.js';
+import { prepared } from '../engine/prepared.js';
+import { keepObjects, queueObjects, type Unsettled } from './objects.js';
+import { type Attempt, recordAll, type Recording, type Refusal, slotOf, STORED, withKey } from './recording.js';
 import { findDelivery, readRecord, toDelivery } from './rows.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, keepOnStandby, promote } from './transitions.js';
 import { writeDelivery } from './write.js';
@@ -15,6 +16,21 @@ const findUnclaimed = prepared((db, { now }: { now: number }) =>
     .where('state', '=', 'writing')
     .where('due_at', '<=', now),
 );
+
+/** A batch is full with this many ordinary submissions. The next batch then gathers while this one commits. */
+const BATCH_SUBMISSIONS = 16;
+/** A larger envelope counts as several submissions, so that a batch stays small in bytes. */
+const ORDINARY_BYTES = 64 * 1024;
+
+function recordings(database: Database): Batcher<Recording, DeliveryRecord | Refusal> {
+  const weigh = ({ stored }: Recording): number =>
+    1 + Math.floor((stored?.envelope.bytes.length ?? 0) / ORDINARY_BYTES);
+  return new Batcher((batch) => recordAll(database, batch), {
+    fullAt: BATCH_SUBMISSIONS,
+    atOnce: 2,
+    weigh,
+  });
+}
 
 const namesOf = ({ parts }: Attempt): string[] => parts.map(({ name }) => name);
 
@@ -51,28 +67,21 @@ export class Attempts {
   }
 
   /** Takes the name and writes a row for each part, before any part is stored. */
-  record(attempt: Attempt): Promise<'recorded' | Refusal> {
-    return this.database.write({ cluster: attempt.cluster.name }, async (tx) => {
-      const taken = await takeName(tx, attempt, { storage: 'storing' });
-      return typeof taken === 'string' ? taken : 'recorded';
-    });
+  async record(attempt: Attempt): Promise<'recorded' | Refusal> {
+    const result = await this.#record(attempt);
+    return typeof result === 'string' ? result : 'recorded';
   }
 
   /** Records, stores and commits a machine in one transaction. This is for `local`, whose envelopes are in this database. */
   storeAtOnce(attempt: Attempt, envelope: Encrypted, pointer: Encrypted): Promise<DeliveryRecord | Refusal> {
-    return this.database.write({ cluster: attempt.cluster.name }, async (tx) => {
-      const taken = await takeName(tx, attempt, { storage: 'stored', pointer: pointer.bytes, key_id: pointer.keyId });
-      if (typeof taken === 'string') return taken;
-      const { name } = attempt.parts[0] as NewObject;
-      await insert(tx.db, 'local_envelopes', {
-        name,
-        key_id: envelope.keyId,
-        bytes: envelope.bytes,
-        expires_at: attempt.expiresAt,
-      });
-      if (taken.hasAdopted) return (await readRecord(tx.db, attempt.id)) as DeliveryRecord;
-      return { events: [SUBMITTED, STORED].map((event) => ({ at: tx.now, ...event })), ...toDelivery(taken.row) };
-    });
+    return this.#record(attempt, { envelope, pointer });
+  }
+
+  #record(attempt: Attempt, stored?: Recording['stored']): Promise<DeliveryRecord | Refusal> {
+    const { database } = this;
+    return database
+      .shared(recordings)
+      .add(`${attempt.cluster.name} ${attempt.kind}`, { attempt, actor: database.actor, stored });
   }
 
   /** Keeps the pointer if the delivery is still waiting. If the delivery has ended, queues its parts for erasure instead. */
@@ -82,7 +91,7 @@ export class Attempts {
     unsettled: Unsettled,
   ): Promise<DeliveryRecord | undefined> {
     const { id, graceMs, standby } = attempt;
-    return this.database.write('begun', async (tx) => {
+    return this.database.write({ slots: [slotOf(attempt)], unguarded: 'begun' }, async (tx) => {
       const found = await findDelivery(tx.db, id);
       const row = found && (await expireIfDue(tx, found));
       if (row?.state === 'waiting') {
@@ -100,17 +109,22 @@ export class Attempts {
 
   /** Call this when storing failed. It queues every part for erasure, and frees the name. */
   abandon(attempt: Attempt, unsettled: Unsettled, detail: string): Promise<void> {
-    return this.database.write('begun', (tx) => giveUp(tx, attempt.id, namesOf(attempt), unsettled, detail));
+    return this.database.write({ slots: [slotOf(attempt)], unguarded: 'begun' }, (tx) =>
+      giveUp(tx, attempt.id, namesOf(attempt), unsettled, detail),
+    );
   }
 
   /** Abandons the objects whose writer has stopped renewing its claim. Any of its writes could still take effect. */
   async abandonUnclaimed(): Promise<void> {
-    if ((await this.database.read((db) => findUnclaimed(db, { now: this.database.clock.now() }))).length === 0) return;
-    await this.database.write('upkeep', async (tx) => {
-      for (const { name, delivery_id, fenced } of await findUnclaimed(tx.db, tx)) {
-        const unsettled: Unsettled = new Map(fenced ? [] : [[name, tx.now + UNANSWERED_WRITE_MS]]);
-        await giveUp(tx, delivery_id, [name], unsettled, 'The process that was storing it stopped.');
-      }
-    });
+    const found = await this.database.read((db) => findUnclaimed(db, { now: this.database.clock.now() }));
+    for (const delivery of new Set(found.map(({ delivery_id }) => delivery_id))) {
+      await this.database.write({ delivery, unguarded: 'upkeep' }, async (tx) => {
+        for (const { name, delivery_id, fenced } of await findUnclaimed(tx.db, tx)) {
+          if (delivery_id !== delivery) continue;
+          const unsettled: Unsettled = new Map(fenced ? [] : [[name, tx.now + UNANSWERED_WRITE_MS]]);
+          await giveUp(tx, delivery, [name], unsettled, 'The process that was storing it stopped.');
+        }
+      });
+    }
   }
 }

@@ -8,9 +8,9 @@ import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { audit } from '../admin/audit.js';
 import { type Database, deliveryTopic, REAPER_TOPIC, type Tx } from '../database.js';
 import type { Db } from '../engine.js';
-import { update } from '../engine/prepared.js';
+import { insert, update } from '../engine/prepared.js';
 import type { ObjectRow, Tables } from '../schema.js';
-import { keepObjects, queueObjects, recordObject, type Unsettled } from './objects.js';
+import { keepObjects, objectRow, queueObjects, type Unsettled } from './objects.js';
 import { findDelivery, findObject } from './rows.js';
 import { addBoundedEvent, change, expireIfDue } from './transitions.js';
 import { writeDelivery } from './write.js';
@@ -73,7 +73,8 @@ export class Bastions {
         );
       }
       const location = { ...site.location, made };
-      await recordObject(tx, id, { name, backend: kind, location, siteId: site.id, fenced: false }, 'writing');
+      const object = { name, backend: kind, location, siteId: site.id, fenced: false };
+      await insert(tx.db, 'objects', objectRow(tx, id, object, 'writing'));
       await change(tx, row, { not_after: made.shutsDownAt });
       await audit(tx, 'bastion-ordered', row, { machine: row.name, location, objects: [name] });
       return true;
@@ -82,7 +83,7 @@ export class Bastions {
 
   /** Records the bastion's address, or why it could not be made. It is queued for removal if it failed or the push has ended. */
   finish(name: string, unsettled: Unsettled, result: BastionAddress | { reason: string }): Promise<void> {
-    return this.database.write('begun', async (tx) => {
+    return this.database.write({ object: name, unguarded: 'begun' }, async (tx) => {
       const object = await findObject(tx.db, { name });
       const found = object && (await findDelivery(tx.db, object.delivery_id));
       if (!found) return;
@@ -105,7 +106,7 @@ export class Bastions {
 
   /** Queues a bastion for removal after the time that the user asked to keep it. The end of the push does not shorten that time. */
   release(name: string): Promise<void> {
-    return this.database.write('upkeep', async (tx) => {
+    return this.database.write({ object: name, unguarded: 'upkeep' }, async (tx) => {
       const object = await findObject(tx.db, { name });
       const row = object && (await findDelivery(tx.db, object.delivery_id));
       if (!row || object.state !== 'stored') return;

@@ -3,12 +3,14 @@ import { CLOCK_SKEW_MS } from '../../model/backend.js';
 import type { Delivery, DeliveryEvent, DeliveryRecord, Report, Slot, StoredPart } from '../../model/delivery.js';
 import { BootdropError } from '../../model/errors.js';
 import type { BackendName, Kind, State, StorageState } from '../../model/terms.js';
+import { Batcher } from '../../runtime/batcher.js';
 import { COUNTED_TOPICS, type Database, type Tx } from '../database.js';
-import type { Db } from '../engine.js';
+import { type Db, isAnyOf, listParameter } from '../engine.js';
 import type { DeliveryRow, Tables } from '../schema.js';
 import { trackFetchError, trackReport } from './activity.js';
 import { dropKeptBastions } from './bastions.js';
 import {
+  findAllLatest,
   findLatest,
   inSlot,
   isOverdueProbe,
@@ -19,6 +21,7 @@ import {
   toPart,
   toRecords,
 } from './rows.js';
+import { StatusWaits } from './status-waits.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, release } from './transitions.js';
 import { writeDelivery } from './write.js';
 
@@ -43,14 +46,13 @@ export interface ExpiryFilter {
 /** Changes one delivery. `at` is set if the change happened earlier than the transaction. */
 type Change = (tx: Tx, row: DeliveryRow, at?: number) => Promise<unknown>;
 
+type Selection = SelectQueryBuilder<Tables, 'deliveries', object>;
+
 /** How many rows the reaper handles in one transaction, so that it never delays requests for long. */
 const BATCH = 200;
 
 /** Selects the deliveries that can expire. */
-function expiring(
-  db: Db,
-  { cluster, exceptClusters, backend }: ExpiryFilter,
-): SelectQueryBuilder<Tables, 'deliveries', object> {
+function expiring(db: Db, { cluster, exceptClusters, backend }: ExpiryFilter): Selection {
   let query = db.selectFrom('deliveries').where('state', '=', 'waiting').where('unverified', '=', 0);
   if (cluster) query = query.where('cluster', '=', cluster);
   if (exceptClusters?.length) query = query.where('cluster', 'not in', exceptClusters);
@@ -69,6 +71,19 @@ function believableOrder(row: DeliveryRow, { erasedBeforeRun }: Report, sentAt: 
   return isStillStored || hasBegunLater || hasUrlExpiredFirst ? undefined : true;
 }
 
+/** Requests that arrive together share one query for their names. */
+function latestReads(database: Database): Batcher<Slot, DeliveryRow | undefined> {
+  const read = async (slots: [Slot, ...Slot[]]): Promise<(DeliveryRow | undefined)[]> => {
+    const [{ cluster, kind }] = slots;
+    const names = slots.map(({ name }) => name);
+    const rows = await database.read((db) => findAllLatest(db, { cluster, kind, names: listParameter(db, names) }));
+    return names.map((name) => rows.find((row) => row.name === name));
+  };
+  return new Batcher(read, { fullAt: 16, atOnce: 2 });
+}
+
+const statusWaits = (database: Database): StatusWaits => new StatusWaits(database);
+
 /** Reads deliveries, and changes them after they are stored. */
 export class Deliveries {
   constructor(private readonly database: Database) {}
@@ -79,8 +94,13 @@ export class Deliveries {
 
   /** Returns the newest delivery with this name, even if it has been deleted. */
   async latest(slot: Slot): Promise<Delivery | undefined> {
-    const row = await this.database.read((db) => findLatest(db, slot));
+    const row = await this.database.shared(latestReads).add(`${slot.cluster} ${slot.kind}`, slot);
     return row && toDelivery(row);
+  }
+
+  /** Waits until a delivery has a status. Also returns if its record is gone, the time runs out, or the signal fires. */
+  untilStatus(...wait: Parameters<StatusWaits['until']>): Promise<void> {
+    return this.database.shared(statusWaits).until(...wait);
   }
 
   /** Like `latest`, for a request that acts on the delivery. Throws `cluster_exported` if it belongs to another installation. */
@@ -211,7 +231,7 @@ export class Deliveries {
    * given and is not the newest delivery's.
    */
   release(slot: Slot, id?: string): Promise<boolean> {
-    return this.database.write({ cluster: slot.cluster }, async (tx) => {
+    return this.database.write({ slots: [slot] }, async (tx) => {
       const latest = await findLatest(tx.db, slot);
       if (latest && id !== undefined && id !== latest.id) return false;
       const held = inSlot(tx.db, slot).where((eb) => eb('latest', '=', 1).or('state', '=', 'waiting'));
@@ -219,21 +239,6 @@ export class Deliveries {
       if (latest && isPush(latest)) await dropKeptBastions(tx, slot.cluster, slot.name);
       return true;
     });
-  }
-
-  /** Whether a cluster has a machine that is waiting, and so may send a report. */
-  async anyWaiting(cluster: string): Promise<boolean> {
-    const waiting = await this.database.read((db) =>
-      db
-        .selectFrom('deliveries')
-        .select('id')
-        .where('state', '=', 'waiting')
-        .where('cluster', '=', cluster)
-        .where('kind', '=', 'machine')
-        .limit(1)
-        .execute(),
-    );
-    return waiting.length > 0;
   }
 
   /**
@@ -272,13 +277,33 @@ export class Deliveries {
     return rows.map(({ cluster }) => cluster);
   }
 
+  /**
+   * Runs `work` on a batch of the deliveries that `select` finds, and returns true if there may be more. It selects them
+   * again once their names are locked, because they may have changed.
+   */
+  async #withBatch(
+    select: (db: Db) => Selection,
+    work: (tx: Tx, batch: Selection) => Promise<unknown>,
+  ): Promise<boolean> {
+    const slots = await this.database.read((db) =>
+      select(db).select(['id', 'cluster', 'kind', 'name']).limit(BATCH).execute(),
+    );
+    if (slots.length === 0) return false;
+    const ids = slots.map(({ id }) => id);
+    await this.database.write({ slots, unguarded: 'upkeep' }, (tx) =>
+      work(tx, select(tx.db).where(isAnyOf(tx.db, 'id', ids))),
+    );
+    return slots.length === BATCH;
+  }
+
   /** Expires a batch of deliveries whose expiry is at or before `by`. Returns true if there may be more. */
   expireDue(by: number, filter: ExpiryFilter = {}): Promise<boolean> {
-    return this.database.write('upkeep', async (tx) => {
-      const due = await expiring(tx.db, filter).selectAll().where('expires_at', '<=', by).limit(BATCH).execute();
-      for (const row of due) await expireIfDue({ ...tx, surelyPassed: by }, row);
-      return due.length === BATCH;
-    });
+    return this.#withBatch(
+      (db) => expiring(db, filter).where('expires_at', '<=', by),
+      async (tx, batch) => {
+        for (const row of await batch.selectAll().execute()) await expireIfDue({ ...tx, surelyPassed: by }, row);
+      },
+    );
   }
 
   /**
@@ -287,15 +312,10 @@ export class Deliveries {
    * A delivery that still holds its name is kept. Otherwise a late repeat would store its data again.
    */
   prune(deletedBefore: number): Promise<boolean> {
-    return this.database.write('upkeep', async ({ db }) => {
-      const old = db
-        .selectFrom('deliveries')
-        .select('id')
-        .where('deleted_at', '<', deletedBefore)
-        .where('erased_at', '<', deletedBefore)
-        .limit(BATCH);
-      const { numDeletedRows } = await db.deleteFrom('deliveries').where('id', 'in', old).executeTakeFirst();
-      return numDeletedRows >= BATCH;
-    });
+    return this.#withBatch(
+      (db) =>
+        db.selectFrom('deliveries').where('deleted_at', '<', deletedBefore).where('erased_at', '<', deletedBefore),
+      ({ db }, batch) => db.deleteFrom('deliveries').where('id', 'in', batch.select('id')).execute(),
+    );
   }
 }

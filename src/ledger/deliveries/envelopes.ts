@@ -7,7 +7,7 @@ export class Envelopes {
 
   /** Stores an envelope, unless its object is already queued for erasure. The writer learns of that when it commits. */
   put(name: string, { keyId, bytes }: Encrypted, expiresAt?: number): Promise<void> {
-    return this.database.write('begun', async ({ db }) => {
+    return this.database.write({ object: name, unguarded: 'begun' }, async ({ db }) => {
       const object = await db.selectFrom('objects').select('state').where('name', '=', name).executeTakeFirst();
       if (object?.state === 'erasing' || object?.state === 'erased') return;
       const content = { key_id: keyId, bytes, expires_at: expiresAt ?? null };
@@ -27,14 +27,14 @@ export class Envelopes {
   }
 
   async extend(name: string, expiresAt: number): Promise<void> {
-    await this.database.write('begun', ({ db }) =>
+    await this.database.write({ object: name, unguarded: 'begun' }, ({ db }) =>
       db.updateTable('local_envelopes').set({ expires_at: expiresAt }).where('name', '=', name).execute(),
     );
   }
 
   /** Deletes an envelope. On SQLite, its bytes are also gone from the database's files when this resolves. */
   async erase(name: string): Promise<void> {
-    await this.database.write('upkeep', ({ db }) =>
+    await this.database.write({ independent: true, unguarded: 'upkeep' }, ({ db }) =>
       db.deleteFrom('local_envelopes').where('name', '=', name).execute(),
     );
     await this.purge();

@@ -5,7 +5,7 @@ import { BASTION_KINDS } from '../../model/terms.js';
 import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { backoffMs } from '../../runtime/retries.js';
 import type { Database } from '../database.js';
-import type { Db } from '../engine.js';
+import { type Db, isAnyOf, isOnPostgres } from '../engine.js';
 import { update } from '../engine/prepared.js';
 import type { ObjectRow } from '../schema.js';
 import { findObject, toPart } from './rows.js';
@@ -66,7 +66,7 @@ export class Erasures {
    * that `accept` returns.
    */
   async claim(limit: number, skipLanes: string[], accept: (candidates: Erasure[]) => Erasure[]): Promise<Erasure[]> {
-    const due = async (db: Db, now: number): Promise<Erasure[]> => {
+    const due = async (db: Db, now: number, locksRows = false): Promise<Erasure[]> => {
       let query = db
         .selectFrom('objects')
         .selectAll()
@@ -83,6 +83,7 @@ export class Erasures {
         .where('state', '=', 'erasing')
         .where('due_at', '<=', now);
       if (skipLanes.length > 0) query = query.where(LANE, 'not in', skipLanes);
+      if (locksRows) query = query.forNoKeyUpdate('objects').skipLocked();
       const rows = await query.orderBy('due_at').limit(limit).execute();
       return accept(
         rows.map((row) => ({
@@ -95,9 +96,19 @@ export class Erasures {
       );
     };
     if ((await this.database.read((db) => due(db, this.database.clock.now()))).length === 0) return [];
-    return this.database.write('upkeep', async ({ db, now }) => {
-      const claimed = await due(db, now);
-      for (const { name } of claimed) await update(db, 'objects', name, { due_at: now + LEASE_MS });
+    // A claim changes only `due_at`, so it needs no lock on the delivery. It skips the rows that others are changing.
+    return this.database.write({ independent: true, unguarded: 'upkeep' }, async ({ db, now }) => {
+      const claimed = await due(db, now, isOnPostgres(db));
+      const isClaimed = isAnyOf(
+        db,
+        'name',
+        claimed.map(({ name }) => name),
+      );
+      await db
+        .updateTable('objects')
+        .set({ due_at: now + LEASE_MS })
+        .where(isClaimed)
+        .execute();
       return claimed;
     });
   }
@@ -109,7 +120,7 @@ export class Erasures {
    * @param sentAt The time just before the delete was sent.
    */
   finish(erasure: Erasure, result: ErasureResult, sentAt: number): Promise<number | undefined> {
-    return this.database.write('upkeep', async (tx) => {
+    return this.database.write({ object: erasure.name, unguarded: 'upkeep' }, async (tx) => {
       const { db, now } = tx;
       const object = await findObject(db, erasure);
       if (object?.state !== 'erasing' || object.round !== erasure.round) return undefined;
@@ -147,6 +158,7 @@ export class Erasures {
         )
         .execute(),
     );
-    for (const { id } of stuck) await this.database.write('upkeep', (tx) => refreshStorage(tx, id));
+    for (const { id } of stuck)
+      await this.database.write({ delivery: id, unguarded: 'upkeep' }, (tx) => refreshStorage(tx, id));
   }
 }

@@ -14,7 +14,7 @@ import { matchesAny } from '../../model/access.js';
 import { type DeliveryRecord, KINDS } from '../../model/delivery.js';
 import { type Kind, NEVER, type State, STATES, STORAGE_STATES, type StorageState } from '../../model/terms.js';
 import type { Database } from '../database.js';
-import { type Db, isPostgres } from '../engine.js';
+import { type Db, isPostgres, listParameter, tableOf } from '../engine.js';
 import { isOverdueProbe, toRecords } from './rows.js';
 
 /** A delivery's place in the list. It never changes, so paging neither skips nor repeats a delivery. */
@@ -49,11 +49,27 @@ const MAX_MERGED = 128;
 const byPosition = (a: Position, b: Position): number =>
   a.createdAt - b.createdAt || Number(a.id > b.id) - Number(a.id < b.id);
 
-function streamsOf({ kind, states = STATES, storages = STORAGE_STATES }: FleetFilter): string[] {
+type Streams = Pick<FleetFilter, 'kind' | 'states' | 'storages'>;
+
+function streamsOf({ kind, states = STATES, storages = STORAGE_STATES }: Streams): string[] {
   const streams = (kind ? [kind] : KINDS).flatMap((one) =>
     states.flatMap((state) => storages.map((storage) => `${one} ${state} ${storage}`)),
   );
   return [...new Set(streams)];
+}
+
+/** Returns when the oldest delivery in these streams that meets `condition` was submitted. Probes count until they are erased. */
+export async function firstCreatedIn(db: Db, filter: Streams, condition: Sql): Promise<number | null> {
+  const { rows } = await sql<{ first: number | null }>`
+    select min(created_at) as first from (
+      select (
+        select created_at from deliveries
+        where probe = 0 and ${STREAM} = wanted.value and ${condition} order by created_at limit 1
+      ) as created_at from ${tableOf(db, listParameter(db, streamsOf(filter)))}
+      union all
+      select created_at from deliveries where probe = 1 and erased_at is null
+    ) as heads`.execute(db);
+  return rows[0]?.first ?? null;
 }
 
 /** Finds the positions of one page's deliveries. */
@@ -80,14 +96,13 @@ class PageSearch {
 
   /** Returns the streams that have a delivery in range, in the order of their first such delivery. */
   async #withDeliveries(index: Sql, streams: string[]): Promise<string[]> {
-    const json = JSON.stringify(streams);
-    const wanted = this.onPostgres ? sql`json_array_elements_text(${json})` : sql`json_each(${json})`;
+    const wanted = tableOf(this.db, listParameter(this.db, streams));
     const { rows } = await sql<{ stream: string; head: string }>`
       select * from (
         select wanted.value as stream, (
           select created_at || ' ' || id from deliveries
           where probe = 0 and ${index} = wanted.value and ${this.#inRange} order by created_at, id limit 1
-        ) as head from ${wanted} as wanted
+        ) as head from ${wanted}
       ) as heads where head is not null`.execute(this.db);
     const heads = rows.map(({ stream, head }) => {
       const [createdAt, id = ''] = head.split(' ');

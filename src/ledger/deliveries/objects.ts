@@ -8,7 +8,8 @@
 import type { StoredPart } from '../../model/delivery.js';
 import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { type Database, REAPER_TOPIC, type Tx } from '../database.js';
-import { insert, update } from '../engine/prepared.js';
+import { update } from '../engine/prepared.js';
+import type { ObjectRow } from '../schema.js';
 import { findDelivery } from './rows.js';
 import { refreshStorage } from './transitions.js';
 
@@ -21,14 +22,9 @@ export interface NewObject extends StoredPart {
   fenced: boolean;
 }
 
-/** Adds an object's row. Use `stored` only if the same transaction stores the object. */
-export async function recordObject(
-  { db, now }: Tx,
-  deliveryId: string,
-  object: NewObject,
-  state: 'writing' | 'stored',
-): Promise<void> {
-  await insert(db, 'objects', {
+/** Returns a new object's row. Use `stored` only if the same transaction stores the object. */
+export function objectRow({ now }: Tx, deliveryId: string, object: NewObject, state: 'writing' | 'stored'): ObjectRow {
+  return {
     name: object.name,
     delivery_id: deliveryId,
     site_id: object.siteId,
@@ -40,7 +36,8 @@ export async function recordObject(
     unsettled_until: 0,
     round: 0,
     failures: 0,
-  });
+    reason: null,
+  };
 }
 
 /** Records that the objects were written and are wanted. */
@@ -72,7 +69,7 @@ export class Objects {
 
   /** Renews a writer's claim on its objects. Returns false if the delivery has ended, so the writer can stop. */
   renewClaim(deliveryId: string, names: string[]): Promise<boolean> {
-    return this.database.write('begun', async ({ db, now }) => {
+    return this.database.write({ delivery: deliveryId, unguarded: 'begun', urgent: true }, async ({ db, now }) => {
       const claimed = db.updateTable('objects').where('name', 'in', names).where('state', '=', 'writing');
       await claimed.set({ due_at: now + LEASE_MS }).execute();
       return (await findDelivery(db, deliveryId))?.state === 'waiting';

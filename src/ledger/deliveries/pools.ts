@@ -57,7 +57,7 @@ export class Pools {
   /** Records the result. Leave out `written` if the write failed. If the pool has ended, its object is queued for erasure again. */
   finishRefresh(refresh: Refresh, unsettled: Unsettled, written?: Refreshed): Promise<void> {
     const { id, name } = refresh;
-    return this.database.write('begun', async (tx) => {
+    return this.database.write({ object: name, unguarded: 'begun' }, async (tx) => {
       const [row, object] = [await findDelivery(tx.db, id), await findObject(tx.db, { name })];
       if (!object) return;
       // Writes overlap if this writer stalled and lost the pool's lock. Then nobody knows which write came last.

@@ -92,7 +92,7 @@ export class Pushes {
    * is making a bastion. That run may have died, and then the reaper is about to cancel the delivery.
    */
   begin(push: NewPush): Promise<string | undefined> {
-    return this.database.write({ cluster: push.cluster }, async (tx) => {
+    return this.database.write({ slots: [push] }, async (tx) => {
       const cluster = await findCluster(tx.db, push.cluster);
       if (cluster?.state !== 'ready' || cluster.version !== push.clusterVersion) return undefined;
       const found = await findLatest(tx.db, push);

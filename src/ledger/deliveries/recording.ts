@@ -1,13 +1,15 @@
-/** Writes the first rows of a delivery, which take its name. */
+/** Writes the first rows of deliveries, which take their names. Submissions that arrive together share one transaction. */
+import { type Insertable, sql } from 'kysely';
+import type { Actor } from '../../model/access.js';
 import { type Cluster, type ClusterSetup, keepsRole } from '../../model/cluster.js';
-import type { Delivery, Slot } from '../../model/delivery.js';
-import type { Tx } from '../database.js';
-import type { Db } from '../engine.js';
+import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
+import type { Database, Tx } from '../database.js';
+import { type Db, isOnPostgres, listParameter, tableOf } from '../engine.js';
 import { insert, ONE, preparedOne } from '../engine/prepared.js';
-import type { DeliveryRow } from '../schema.js';
-import { type NewObject, recordObject } from './objects.js';
-import { findLatest, inSlot } from './rows.js';
-import { addEvents, change, refreshStorage } from './transitions.js';
+import type { DeliveryRow, Tables } from '../schema.js';
+import { type NewObject, objectRow } from './objects.js';
+import { findLatest, idOfWanted, inSlot, readRecord, type Slots, toDelivery } from './rows.js';
+import { auditRowOf, change, eventRow, refreshStorage } from './transitions.js';
 
 type Names = 'id' | 'kind' | 'name' | 'revision' | 'role';
 type Contents = 'format' | 'specVersion' | 'backend' | 'access' | 'erase' | 'successFile' | 'warnings' | 'fingerprint';
@@ -34,7 +36,16 @@ export interface Attempt extends Pick<Delivery, Names | Contents | Times> {
  */
 export type Refusal = 'stale' | 'frozen';
 
-export const SUBMITTED = { type: 'submitted', by: 'controller' } as const;
+export interface Recording {
+  attempt: Attempt;
+  actor: Actor;
+  /** For a machine on `local`. Its envelope and its pointer are stored in the same transaction. */
+  stored?: { envelope: Encrypted; pointer: Encrypted };
+}
+
+export const slotOf = ({ cluster, kind, name }: Attempt): Slot => ({ cluster: cluster.name, kind, name });
+
+const SUBMITTED = { type: 'submitted', by: 'controller' } as const;
 export const STORED = { type: 'stored', by: 'service' } as const;
 
 /**
@@ -73,9 +84,7 @@ async function adopt(tx: Tx, failed: DeliveryRow, id: string): Promise<void> {
   await refreshStorage(tx, id);
 }
 
-type NewRow = Pick<DeliveryRow, 'storage'> & Partial<Pick<DeliveryRow, 'pointer' | 'key_id'>>;
-
-function rowOf(attempt: Attempt, latest: 1 | null, { storage, pointer = null, key_id = null }: NewRow): DeliveryRow {
+function rowOf({ attempt, stored }: Recording, latest: 1 | null): DeliveryRow {
   return {
     id: attempt.id,
     cluster: attempt.cluster.name,
@@ -90,9 +99,9 @@ function rowOf(attempt: Attempt, latest: 1 | null, { storage, pointer = null, ke
     backend: attempt.backend,
     access: attempt.access,
     state: 'waiting',
-    storage,
-    pointer,
-    key_id,
+    storage: stored ? 'stored' : 'storing',
+    pointer: stored?.pointer.bytes ?? null,
+    key_id: stored?.pointer.keyId ?? null,
     success_file: attempt.successFile ?? null,
     warnings: JSON.stringify(attempt.warnings),
     abandoned: 0,
@@ -121,52 +130,125 @@ function rowOf(attempt: Attempt, latest: 1 | null, { storage, pointer = null, ke
   };
 }
 
-/**
- * Reads the cluster's state, and whether the name was ever used. Most names are new, and then need no further query.
- */
-const readClusterAndName = preparedOne((db, slot: Slot) =>
+/** The tables that a recording adds to, parents first. */
+const TABLES = ['deliveries', 'objects', 'idempotency_keys', 'events', 'audit', 'local_envelopes'] as const;
+type NewRows = { [Table in (typeof TABLES)[number]]: Insertable<Tables[Table]>[] };
+
+function addRows(rows: NewRows, tx: Tx, { attempt, stored }: Recording, row: DeliveryRow): void {
+  const { id, role, format, backend, erase, probe, access, parts, fingerprint, idempotencyKey: key } = attempt;
+  rows.deliveries.push(row);
+  for (const part of parts) rows.objects.push(objectRow(tx, id, part, stored ? 'stored' : 'writing'));
+  if (key) rows.idempotency_keys.push({ delivery_id: id, key, fingerprint });
+  const [location, objects] = [parts[0]?.location, parts.map((part) => part.name)];
+  const eraseWaitSeconds = attempt.cluster.spec.node?.eraseWaitSeconds;
+  const details = { role, format, backend, erase, probe, location, objects, access, eraseWaitSeconds };
+  rows.events.push(eventRow(tx, id, SUBMITTED));
+  rows.audit.push(auditRowOf(tx, row, SUBMITTED, details));
+  if (!stored) return;
+  rows.events.push(eventRow(tx, id, STORED));
+  rows.audit.push(auditRowOf(tx, row, STORED));
+  const { keyId, bytes } = stored.envelope;
+  for (const name of objects) rows.local_envelopes.push({ name, key_id: keyId, bytes, expires_at: attempt.expiresAt });
+}
+
+/** Keeps a statement well under the databases' limits on parameters, however many parts the envelopes have. */
+const ROWS_A_STATEMENT = 64;
+
+async function insertRows(db: Db, rows: NewRows): Promise<void> {
+  const sent: Promise<unknown>[] = [];
+  for (const table of TABLES) {
+    for (let at = 0; at < rows[table].length; at += ROWS_A_STATEMENT) {
+      const inserting = insert(db, table, ...rows[table].slice(at, at + ROWS_A_STATEMENT));
+      // PostgreSQL gets all the statements in one round trip, and refuses the rest if one fails. SQLite would run them.
+      if (isOnPostgres(db)) sent.push(inserting);
+      else await inserting;
+    }
+  }
+  await Promise.all(sent);
+}
+
+/** Reads the cluster's state, and which of the names were ever used. Most names are new, and then need no further query. */
+const readClusterAndNames = preparedOne((db, slots: Slots) =>
   db
     .selectFrom('clusters')
-    .select(['state', 'version', 'pending', inSlot(db, slot).clearSelect().select('id').limit(ONE).as('earlier')])
-    .where('name', '=', slot.cluster)
+    .select(['state', 'version', 'pending'])
+    .select(
+      sql<string | null>`(select string_agg(wanted.value, ' ') from ${tableOf(db, slots.names)}
+        where ${idOfWanted(slots)} is not null)`.as('usedNames'),
+    )
+    .where('name', '=', slots.cluster)
     .limit(ONE),
 );
 
-/**
- * Gives a machine's or a pool's name to a new attempt, and inserts the rows of its delivery and its objects. Refuses if
- * the name or the cluster has changed since the caller read it.
- */
-export async function takeName(
-  tx: Tx,
-  attempt: Attempt,
-  fields: NewRow,
-): Promise<{ row: DeliveryRow; hasAdopted: boolean } | Refusal> {
-  const { db, now } = tx;
-  const { id, cluster, kind, name, role, format, backend, erase, probe, idempotencyKey: key } = attempt;
-  const slot = { cluster: cluster.name, kind, name };
-  const current = await readClusterAndName(db, slot);
-  if (current?.state !== 'ready' || current.version !== cluster.version) return 'stale';
-  if (current.pending && !keepsRole(cluster, JSON.parse(current.pending) as ClusterSetup, role)) return 'frozen';
-  const previous = current.earlier ? await findLatest(db, slot) : undefined;
+/** Makes room for an attempt under a name that was used before. Returns the name's newest delivery, if it has one. */
+async function reuseName(tx: Tx, attempt: Attempt): Promise<DeliveryRow | undefined | 'stale'> {
+  const [slot, key] = [slotOf(attempt), attempt.idempotencyKey];
+  const previous = await findLatest(tx.db, slot);
   const isHeld = previous?.deleted_at === null;
   // A pool's new revision is stored beside the current one, and takes its place only when it commits.
-  if (isHeld && (kind === 'machine' || previous.storage === 'storing')) return 'stale';
-  if (key && current.earlier && (await isKeyUsedUp(db, slot, key, now))) return 'stale';
-
+  if (isHeld && (slot.kind === 'machine' || previous.storage === 'storing')) return 'stale';
+  if (key && (await isKeyUsedUp(tx.db, slot, key, tx.now))) return 'stale';
   if (previous && !isHeld) await change(tx, previous, { latest: null });
-  const row = rowOf(attempt, isHeld ? null : 1, fields);
-  await insert(db, 'deliveries', row);
-  if (previous?.abandoned) await adopt(tx, previous, id);
-  const isStored = fields.storage === 'stored';
-  for (const part of attempt.parts) await recordObject(tx, id, part, isStored ? 'stored' : 'writing');
-  if (key) await insert(db, 'idempotency_keys', { delivery_id: id, key, fingerprint: attempt.fingerprint });
-  const where = {
-    location: attempt.parts[0]?.location,
-    objects: attempt.parts.map((part) => part.name),
-    access: attempt.access,
-    eraseWaitSeconds: cluster.spec.node?.eraseWaitSeconds,
-  };
-  const submitted: Parameters<typeof addEvents>[2] = [[SUBMITTED, { role, format, backend, erase, probe, ...where }]];
-  await addEvents(tx, row, isStored ? [...submitted, [STORED]] : submitted);
-  return { row, hasAdopted: previous?.abandoned === 1 };
+  return previous;
+}
+
+interface Accepted {
+  row: DeliveryRow;
+  previous?: DeliveryRow;
+}
+
+/** Returns the record of a delivery whose rows have just been inserted. */
+async function finish(tx: Tx, { row, previous }: Accepted): Promise<DeliveryRecord> {
+  if (previous?.abandoned) {
+    await adopt(tx, previous, row.id);
+    return (await readRecord(tx.db, row.id)) as DeliveryRecord;
+  }
+  const events = row.storage === 'stored' ? [SUBMITTED, STORED] : [SUBMITTED];
+  return Object.assign(toDelivery(row), { events: events.map(({ type, by }) => ({ at: tx.now, type, by })) });
+}
+
+/**
+ * Gives each attempt its name, and inserts the rows of its delivery and its objects. Refuses an attempt if its name or its
+ * cluster has changed since the caller read it. All attempts must be of one cluster and one kind.
+ */
+export function recordAll(
+  database: Database,
+  recordings: [Recording, ...Recording[]],
+): Promise<(DeliveryRecord | Refusal)[]> {
+  const slots = recordings.map(({ attempt }) => slotOf(attempt));
+  return database.write({ slots }, async (tx) => {
+    const names = listParameter(
+      tx.db,
+      slots.map(({ name }) => name),
+    );
+    const current = await readClusterAndNames(tx.db, { ...slotOf(recordings[0].attempt), names });
+    // A name has no space.
+    const [used, taken] = [new Set(current?.usedNames?.split(' ')), new Set<string>()];
+    const rows: NewRows = {
+      deliveries: [],
+      objects: [],
+      idempotency_keys: [],
+      events: [],
+      audit: [],
+      local_envelopes: [],
+    };
+    const decide = async (recording: Recording): Promise<Accepted | Refusal> => {
+      const { cluster, name, role } = recording.attempt;
+      if (current?.state !== 'ready' || current.version !== cluster.version || taken.has(name)) return 'stale';
+      if (current.pending && !keepsRole(cluster, JSON.parse(current.pending) as ClusterSetup, role)) return 'frozen';
+      const previous = used.has(name) ? await reuseName(tx, recording.attempt) : undefined;
+      if (previous === 'stale') return previous;
+      taken.add(name);
+      const row = rowOf(recording, previous?.deleted_at === null ? null : 1);
+      addRows(rows, { ...tx, actor: recording.actor }, recording, row);
+      return { row, previous };
+    };
+    const decisions: (Accepted | Refusal)[] = [];
+    for (const recording of recordings) decisions.push(await decide(recording));
+    await insertRows(tx.db, rows);
+    const results: (DeliveryRecord | Refusal)[] = [];
+    for (const decision of decisions)
+      results.push(typeof decision === 'string' ? decision : await finish(tx, decision));
+    return results;
+  });
 }

@@ -13,7 +13,7 @@ import type { PoolActivity } from '../../model/pool-activity.js';
 import { activityFromEvents } from '../../model/pool-events.js';
 import type { Endpoint } from '../../model/push.js';
 import { PUSH_BACKEND } from '../../model/terms.js';
-import type { Db } from '../engine.js';
+import { type Db, tableOf } from '../engine.js';
 import { ONE, prepared, preparedOne } from '../engine/prepared.js';
 import type { ClusterRow, DeliveryRow, ObjectRow, Tables } from '../schema.js';
 
@@ -107,6 +107,25 @@ export function inSlot(db: Db, { cluster, kind, name }: Slot): SelectQueryBuilde
 }
 
 export const findLatest = preparedOne((db, slot: Slot) => inSlot(db, slot).where('latest', '=', 1).limit(ONE));
+
+/** Several names of one cluster and one kind. `names` is a `listParameter`. */
+export type Slots = Omit<Slot, 'name'> & { names: unknown };
+
+/**
+ * Selects the id of a delivery for each of the names in `wanted`. Each name is looked up alone. With `name in (…)`,
+ * PostgreSQL reads the whole cluster whenever its statistics say that the cluster is small.
+ */
+export function idOfWanted({ cluster, kind }: Slots, condition = sql`true`): RawBuilder<string | null> {
+  return sql`(select id from deliveries
+    where cluster = ${cluster} and kind = ${kind} and name = wanted.value and ${condition} limit 1)`;
+}
+
+export const findAllLatest = prepared((db, slots: Slots) =>
+  db
+    .selectFrom('deliveries')
+    .selectAll()
+    .where(sql<boolean>`id in (select ${idOfWanted(slots, sql`latest = 1`)} from ${tableOf(db, slots.names)})`),
+);
 
 const eventsOf = prepared((db, { id }: { id: string }) =>
   db.selectFrom('events').select(['at', 'type', 'fields']).where('delivery_id', '=', id).orderBy('seq'),

@@ -38,7 +38,11 @@ const unerased = prepared((db, { id }: { id: string }) =>
   db.selectFrom('objects').select('reason').where('delivery_id', '=', id).where('state', '!=', 'erased'),
 );
 
-const eventRow = ({ now }: Tx, id: string, { type, at = now, ...fields }: NewEvent): Insertable<Tables['events']> => ({
+export const eventRow = (
+  { now }: Tx,
+  id: string,
+  { type, at = now, ...fields }: NewEvent,
+): Insertable<Tables['events']> => ({
   delivery_id: id,
   at,
   type,
@@ -49,25 +53,23 @@ async function insertEvent(tx: Tx, id: string, event: NewEvent): Promise<void> {
   await insert(tx.db, 'events', eventRow(tx, id, event));
 }
 
-/** Adds events, each with an audit record. An event's `more` goes only into its audit record. */
-export async function addEvents(tx: Tx, row: Subject, events: [event: NewEvent, more?: object][]): Promise<void> {
-  await insert(tx.db, 'events', ...events.map(([event]) => eventRow(tx, row.id, event)));
-  const records = events.map(([{ type, by, at, ...fields }, more]) => {
-    // The actor is not always whoever runs the transaction. An expiry is by the service, even during a caller's
-    // request. A receipt is by a node, although the reaper records it.
-    const actor = by === 'controller' || tx.actor.name === by ? tx.actor : { name: by };
-    // Audit records must stay in order of time, so an earlier time goes into the details.
-    const earlier = at === undefined ? undefined : { happenedAt: new Date(at).toISOString() };
-    return auditRow({ now: tx.now, actor }, type, row, { [row.kind]: row.name, ...fields, ...earlier, ...more });
-  });
-  await insert(tx.db, 'audit', ...records);
+/** Returns an event's audit record. `more` has the details that only the audit gets. */
+export function auditRowOf(tx: Tx, row: Subject, event: NewEvent, more?: object): Insertable<Tables['audit']> {
+  const { type, by, at, ...fields } = event;
+  // The actor is not always whoever runs the transaction. An expiry is by the service, even during a caller's
+  // request. A receipt is by a node, although the reaper records it.
+  const actor = by === 'controller' || tx.actor.name === by ? tx.actor : { name: by };
+  // Audit records must stay in order of time, so an earlier time goes into the details.
+  const earlier = at === undefined ? undefined : { happenedAt: new Date(at).toISOString() };
+  return auditRow({ now: tx.now, actor }, type, row, Object.assign({ [row.kind]: row.name }, fields, earlier, more));
 }
 
-/** Adds one event. `delivery` is the delivery's id or its row. */
+/** Adds an event with its audit record. `delivery` is the delivery's id or its row. */
 export async function addEvent(tx: Tx, delivery: string | Subject, event: NewEvent, more?: object): Promise<void> {
   const row = typeof delivery === 'string' ? await subjectOf(tx.db, { id: delivery }) : delivery;
   if (!row) throw new TypeError('an event needs its delivery');
-  await addEvents(tx, row, [[event, more]]);
+  await insertEvent(tx, row.id, event);
+  await insert(tx.db, 'audit', auditRowOf(tx, row, event, more));
 }
 
 /**

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { BootdropError } from '../../model/errors.js';
-import type { Engine } from '../engine.js';
+import { BootdropError, isBusy } from '../../model/errors.js';
+import type { Db, Engine } from '../engine.js';
 
 /** The space that a delivery's rows need, not counting its envelope. */
 const ROWS_BYTES = 16 * 1024;
@@ -50,14 +50,15 @@ export class Capacity {
    */
   async isWritable(): Promise<boolean> {
     const name = `probe ${randomUUID()}`;
+    const probe = async (db: Db): Promise<void> => {
+      await db.insertInto('locks').values({ name, holder: name, until: 0 }).execute();
+      await db.deleteFrom('locks').where('name', '=', name).execute();
+    };
     try {
       this.#checkRoom(ROWS_BYTES, 0);
-      await this.engine.write(async (db) => {
-        await db.insertInto('locks').values({ name, holder: name, until: 0 }).execute();
-        await db.deleteFrom('locks').where('name', '=', name).execute();
-      });
-    } catch {
-      return false;
+      await this.engine.write(probe, { rows: { independent: true }, urgent: true });
+    } catch (error) {
+      if (!isBusy(error)) return false;
     }
     return performance.now() - this.#refusedAt >= REFUSAL_COUNTS_MS;
   }

@@ -9,9 +9,10 @@ import { up as lists } from '../migrations/005-lists.js';
 import { up as pushes } from '../migrations/006-pushes.js';
 import { up as fetches } from '../migrations/007-fetches.js';
 import { up as fleet } from '../migrations/008-fleet.js';
+import { up as scale } from '../migrations/009-scale.js';
 
 /** Only add to the end of this list. A released migration must never change. */
-const MIGRATIONS = [first, access, managers, moves, lists, pushes, fetches, fleet];
+const MIGRATIONS = [first, access, managers, moves, lists, pushes, fetches, fleet, scale];
 export const SCHEMA_VERSION = MIGRATIONS.length;
 
 /**

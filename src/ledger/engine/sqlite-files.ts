@@ -12,6 +12,10 @@ import type { Reserve } from './reserve.js';
 /** A ledger up to this size is checked before the service listens. A larger one is checked in the background. */
 const MAX_CHECKED_AT_START_BYTES = 32 * 1024 * 1024;
 
+/** While the volume has this much free space, it is measured only this often, and not for every payload. */
+const PLENTY_BYTES = 1024 ** 3;
+const PLENTY_MS = 100;
+
 /** A service locks this file while it runs. The file stays afterwards, which shows that a ledger was once here. */
 const lockPath = (path: string): string => `${path}-lock`;
 
@@ -76,6 +80,7 @@ export class SqliteFiles implements LedgerFiles {
   readonly #freePages: () => number;
   readonly #closing = new AbortController();
   #fileBytes = 0;
+  #plentyUntil = 0;
   #damage: string | undefined;
   #lock: Database.Database | undefined;
   #log: Logger | undefined;
@@ -121,9 +126,12 @@ export class SqliteFiles implements LedgerFiles {
 
   /** A payload is written twice: to the log, which needs free space, and to the database, which can reuse free pages. */
   hasRoom(bytes: number, othersBytes: number): boolean {
+    if (performance.now() < this.#plentyUntil) return true;
+    this.checkSound();
     if (!this.reserve.fill()) return false;
     const needed = Math.max(bytes, this.reserve.bytes / 2) + othersBytes;
     const free = this.reserve.freeBytes() - this.pendingBytes();
+    if (free >= PLENTY_BYTES) this.#plentyUntil = performance.now() + PLENTY_MS;
     return free >= 2 * needed || (free >= needed && free + this.#freePages() * this.#pageBytes >= 2 * needed);
   }
 

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import Database from 'libsql';
 import { BootdropError } from '../../model/errors.js';
-import type { Db, Engine, LedgerFiles } from '../engine.js';
+import type { Db, Engine, LedgerFiles, WriteOptions } from '../engine.js';
 import { isDamage } from './integrity.js';
 import { execInBackground, queriesOn } from './libsql.js';
 import { Reserve } from './reserve.js';
@@ -13,7 +13,7 @@ const MAX_BATCH = 128;
 /**
  * Once this many writes are waiting, a commit starts at once. Otherwise it waits for the end of the event loop's turn.
  */
-const EAGER_BATCH = 12;
+const EAGER_BATCH = 8;
 const CACHE_KIB = 16 * 1024;
 /**
  * After this many writes, a checkpoint copies the write-ahead log into the database. Fewer checkpoints copy each index
@@ -92,7 +92,7 @@ class SqliteEngine implements Engine {
       checkNotEmptied: () => this.#translating(() => files.checkNotEmptied()),
       inspect: (log) => this.#translating(() => files.inspect(log)),
       claim: (log) => files.claim(log),
-      hasRoom: (bytes, othersBytes) => this.#translating(() => (files.checkSound(), files.hasRoom(bytes, othersBytes))),
+      hasRoom: (bytes, othersBytes) => this.#translating(() => files.hasRoom(bytes, othersBytes)),
     };
     this.#copier = copier;
     this.#connection = connection;
@@ -138,11 +138,14 @@ class SqliteEngine implements Engine {
     return this.#run(() => work(this.#reads));
   }
 
-  write<T>(work: (db: Db) => Promise<T>): Promise<T> {
+  /** Runs one transaction at a time, so it needs no locks for the rows. */
+  write<T>(work: (db: Db) => Promise<T>, { rows }: WriteOptions = {}): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       const count = this.#waiting.push({ work, resolve, reject });
-      if (count === 1) setImmediate(() => this.#drain());
-      else if (count === EAGER_BATCH) this.#drain();
+      // A transaction for several names is a batch already.
+      const writes = rows && 'slots' in rows ? rows.slots.length : 1;
+      if (Math.max(count, writes) >= EAGER_BATCH) this.#drain();
+      else if (count === 1) setImmediate(() => this.#drain());
     });
   }
 

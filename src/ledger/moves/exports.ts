@@ -165,7 +165,7 @@ export class Exports {
   /** Marks the cluster as exported. From then on, the guard refuses every new change to it. */
   begin(begun: Export): Promise<void> {
     const { cluster, id, recipient, confirmation, createdAt } = begun;
-    return this.database.write('move', async (tx) => {
+    return this.database.write({ cluster, unguarded: 'move' }, async (tx) => {
       const { db, now } = tx;
       await refuseOpenPushes(db, cluster);
       await db.insertInto('exports').values({ cluster, id, recipient, confirmation, created_at: createdAt }).execute();
@@ -184,7 +184,7 @@ export class Exports {
    * target can still need their objects. A `local` envelope here is only a copy, so it expires as usual.
    */
   handOver({ cluster, id }: Export, history: number): Promise<ClusterRows | undefined> {
-    return this.database.write('move', async (tx) => {
+    return this.database.write({ cluster, unguarded: 'move' }, async (tx) => {
       if ((await findExport(tx.db, cluster))?.id !== id)
         throw new BootdropError('busy', 'The export was abandoned during the request. Try again.');
       if (await hasWritesUnderWay(tx, cluster)) return undefined;
@@ -204,8 +204,12 @@ export class Exports {
   }
 
   async finish(found: Export): Promise<void> {
-    while (await this.database.write('move', (tx) => forgetSomeHistory(tx, found.cluster)));
-    await this.database.write('move', (tx) => finishExport(tx, found));
+    while (
+      await this.database.write({ cluster: found.cluster, unguarded: 'move' }, (tx) =>
+        forgetSomeHistory(tx, found.cluster),
+      )
+    );
+    await this.database.write({ cluster: found.cluster, unguarded: 'move' }, (tx) => finishExport(tx, found));
     await this.database.engine.purge();
   }
 
@@ -214,7 +218,7 @@ export class Exports {
    * are checked as they are after a restore.
    */
   abandon({ cluster, id }: Export, forced: boolean): Promise<void> {
-    return this.database.write('move', async (tx) => {
+    return this.database.write({ cluster, unguarded: 'move' }, async (tx) => {
       const { db, now } = tx;
       const paused = db.updateTable('deliveries').where('cluster', '=', cluster).where('paused_expiry', 'is not', null);
       if (forced) {

@@ -113,7 +113,7 @@ export class Imports {
    */
   commit(bundle: Bundle, rekeyed: Rekeyed, setup: ClusterSetup, warnings: string[]): Promise<boolean> {
     const { id, source, cluster } = bundle;
-    return this.database.write('move', async (tx) => {
+    return this.database.write({ cluster, unguarded: 'move' }, async (tx) => {
       const { db, now } = tx;
       if (!(await check(db, bundle))) return false;
       const left = await findExport(db, cluster);

@@ -1,12 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClusterSpec } from '../../model/cluster.js';
 import { BootdropError, describeError } from '../../model/errors.js';
+import { JobQueue } from '../../runtime/job-queue.js';
 import type { Context } from '../context.js';
 import { compareCluster, registerCluster } from './clusters.js';
 
 /** How long the service's start waits for the declared clusters to be registered. */
 const FIRST_WAIT_MS = 5000;
 const RETRY_MS = 30_000;
+/** A few at a time, so that thousands of clusters neither delay requests nor get throttled by their cloud. */
+const REGISTERED_AT_ONCE = 4;
 
 /**
  * Registers the clusters that the config file declares. A cluster that fails is retried in the background, because one
@@ -17,7 +20,11 @@ export async function keepDeclared(
   declared: Record<string, ClusterSpec>,
 ): Promise<() => Promise<void>> {
   const pending = new Map(Object.entries(declared));
+  for (const name of pending.keys()) context.untriedClusters.add(name);
+  const queue = new JobQueue(REGISTERED_AT_ONCE);
+  let isStopped = false;
   const apply = async ([name, spec]: [string, ClusterSpec]): Promise<void> => {
+    if (isStopped) return;
     try {
       if ((await compareCluster(context, name, spec)) !== 'same') await registerCluster(context, name, spec);
       pending.delete(name);
@@ -33,14 +40,19 @@ export async function keepDeclared(
         { cluster: name, error: describeError(error) },
         'a declared cluster is not registered; trying again',
       );
+    } finally {
+      context.untriedClusters.delete(name);
     }
   };
   let running: Promise<unknown> | undefined;
   const applyAll = (): Promise<unknown> =>
-    (running ??= Promise.all([...pending].map(apply)).finally(() => (running = undefined)));
+    (running ??= Promise.all([...pending].map((entry) => queue.run(() => apply(entry)))).finally(
+      () => (running = undefined),
+    ));
   const timer = setInterval(() => void applyAll(), RETRY_MS);
   await Promise.race([applyAll(), sleep(FIRST_WAIT_MS, undefined, { ref: false })]);
   return async () => {
+    isStopped = true;
     clearInterval(timer);
     await running;
   };

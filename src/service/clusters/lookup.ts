@@ -19,9 +19,14 @@ export async function requireOwnCluster({ ledger }: Context, name: string): Prom
   return (await ledger.clusters.getOwn(name)) ?? notFound(name);
 }
 
-/** Like `requireOwnCluster`, but also throws `cluster_removing` if the cluster takes no new deliveries. */
+/** Like `requireOwnCluster`, but also throws `cluster_removing` if the cluster takes no new deliveries. Throws `busy` if it is about to be registered. */
 export async function requireOpenCluster(context: Context, name: string): Promise<Cluster> {
-  const cluster = await requireOwnCluster(context, name);
+  // Read this first. The registration may end while the ledger is read.
+  const isUntried = context.untriedClusters.has(name);
+  const cluster = await context.ledger.clusters.getOwn(name);
+  if (!cluster && isUntried)
+    throw new BootdropError('busy', `Cluster ${name} is still being registered from the config file. Try again.`);
+  if (!cluster) return notFound(name);
   if (cluster.state !== 'removing') return cluster;
   throw new BootdropError('cluster_removing', `Cluster ${name} is being removed. Register it again first.`);
 }

@@ -98,7 +98,7 @@ export async function sharedIdentities(ledger: Context['ledger'], name: string, 
       .map((identity) => [identity, [] as string[]]),
   );
   if (holders.size === 0) return [];
-  const others = (await ledger.clusters.list()).filter((cluster) => cluster.name !== name);
+  const others = (await ledger.clusters.withSiteText([...holders.keys()])).filter((cluster) => cluster.name !== name);
   for (const cluster of [{ name, site }, ...others]) {
     for (const [role, identities] of Object.entries(cluster.site.readers)) {
       for (const identity of identities) holders.get(identity)?.push(`${cluster.name}/${role}`);

@@ -1,6 +1,5 @@
 /** A repeated submission gets the pointer that the first one got, and stores nothing. */
-import { deliveryTopic } from '../../ledger/database.js';
-import type { Delivery, DeliveryRecord } from '../../model/delivery.js';
+import type { Delivery } from '../../model/delivery.js';
 import { BootdropError } from '../../model/errors.js';
 import type { Context } from '../context.js';
 import { filterLive } from '../expiry.js';
@@ -22,13 +21,12 @@ export async function findByKey(context: Context, submission: Submission): Promi
 }
 
 /** Returns a delivery's recorded pointer. If another request is still storing the delivery, this waits for that one first. */
-export async function answerRepeat(context: Context, { id }: Delivery): Promise<Submitted | TryAgain> {
+export async function answerRepeat(context: Context, repeated: Delivery): Promise<Submitted | TryAgain> {
   const { ledger, stopping } = context;
-  const look = async (): Promise<{ delivery?: DeliveryRecord } | undefined> => {
-    const delivery = await ledger.deliveries.get(id);
-    return delivery?.storage === 'storing' ? undefined : { delivery };
-  };
-  const found = await ledger.database.until(deliveryTopic(id), look, { timeoutMs: REPEAT_WAIT_MS, signal: stopping });
-  if (!found) throw keptChanging();
-  return toSubmitted(context, found.delivery);
+  const wait = { timeoutMs: REPEAT_WAIT_MS, signal: stopping };
+  if (repeated.storage === 'storing')
+    await ledger.deliveries.untilStatus(repeated.id, ({ storage }) => storage !== 'storing', wait);
+  const delivery = await ledger.deliveries.get(repeated.id);
+  if (delivery?.storage === 'storing') throw keptChanging();
+  return toSubmitted(context, delivery);
 }

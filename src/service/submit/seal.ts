@@ -98,7 +98,8 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
 
     const erasure =
       selection.erase === 'on-fetch' ? erasureCheck(context, selected, reportToken, whole.request) : undefined;
-    const { bytes, keyOrDigest, ...described } = await makeEnvelope(context, selected, reportToken, { erasure });
+    const envelope = await makeEnvelope(context, selected, reportToken, { erasure });
+    const { bytes, keyOrDigest, successFile, warnings } = envelope;
     const size = Math.min(backend.maxBytes, bytes.length);
     const parts = Math.ceil(bytes.length / size);
     const pattern = parts > 1 ? newNamePattern(backend.naming, cluster.name, role, parts) : wholeName;
@@ -109,7 +110,7 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
 
     const source = parts > 1 ? await backend.locate(pattern, reader) : whole;
     const { notAfter } = source;
-    if (notAfter !== undefined && notAfter < wantedExpiry) described.warnings.push(EXPIRES_EARLY);
+    if (notAfter !== undefined && notAfter < wantedExpiry) warnings.push(EXPIRES_EARLY);
     const notes = await addressForNode(context, selected, NODE_ROUTES.notes, pointerToken);
     const pointer = context.formats
       .get(inspection.format)
@@ -117,7 +118,6 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
 
     const place = { backend: selection.name, location: site.location, siteId: site.id, fenced: backend.fenced };
     const attempt: Attempt = {
-      ...described,
       id: newId(now),
       cluster,
       kind,
@@ -139,6 +139,9 @@ export function seal(context: Context, selected: Selected): Promise<Sealed> {
       pointerTokenHash: hashToken(pointerToken),
       reportTokenHash: hashToken(reportToken),
       idempotencyKey,
+      successFile,
+      warnings,
+      fingerprint: envelope.fingerprint,
     };
     return {
       attempt,

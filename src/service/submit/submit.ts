@@ -43,11 +43,11 @@ async function findRepeated(context: Context, submission: Submission): Promise<D
 /** Stores a machine's payload and returns its pointer. A repeat returns the pointer that the first request got. */
 export async function submit(context: Context, submission: Submission): Promise<Submitted> {
   const { ledger } = context;
-  // A repeat only reads, so it would not notice that the ledger's files are gone. It must not hand out a pointer then.
-  ledger.database.engine.files?.checkSound();
   return untilSubmitted(async (round) => {
     const repeated = await findRepeated(context, submission);
     if (!repeated) return runPipeline(context, submission, round);
+    // A repeat only reads, so it would not notice that the ledger's files are gone. It must not hand out a pointer then.
+    ledger.database.engine.files?.checkSound();
     const { idempotencyKey } = submission;
     if (idempotencyKey) await ledger.attempts.addKey(repeated.id, idempotencyKey, repeated.fingerprint);
     return answerRepeat(context, repeated);

@@ -14,15 +14,16 @@ await t.test('the ledger refuses a transaction or a lock for an exported cluster
   const { database, locks } = source.app.context.ledger;
   const scopesOf = async (cluster) => {
     await source.client.putCluster(cluster, { provider: 'local' });
-    return [{ cluster }, { delivery: (await source.client.submit({ cluster, machine: 'm' }, cloudConfig())).id }];
+    const { id } = await source.client.submit({ cluster, machine: 'm' }, cloudConfig());
+    return [{ cluster }, { delivery: id }, { slots: [{ cluster, kind: 'machine', name: 'm' }] }];
   };
   const [moved, staying] = [await scopesOf('prod'), await scopesOf('other')];
   await openExport(source, target);
   const work = async () => 'ran';
   for (const scope of moved) {
     await t.rejects(database.write(scope, work), EXPORTED);
-    await t.rejects(locks.hold({ name: 'x', scope }, 0, work), EXPORTED);
   }
+  await t.rejects(locks.hold({ name: 'x', scope: { cluster: 'prod' } }, 0, work), EXPORTED);
   for (const scope of [...staying, 'upkeep']) t.equal(await database.write(scope, work), 'ran');
 });
 

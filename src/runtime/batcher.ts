@@ -1,0 +1,82 @@
+export interface BatchLimits<Item> {
+  /** A batch starts as soon as its items weigh this much. A lighter one starts at the end of the event loop's turn. */
+  fullAt: number;
+  /** How many batches of one key may run at once. */
+  atOnce: number;
+  /** Default: each item weighs 1. */
+  weigh?: (item: Item) => number;
+}
+
+interface Waiting<Item, Result> {
+  item: Item;
+  weight: number;
+  resolve: (result: Result) => void;
+  reject: (error: unknown) => void;
+}
+
+interface Queue<Item, Result> {
+  waiting: Waiting<Item, Result>[];
+  weight: number;
+  running: number;
+  isScheduled: boolean;
+}
+
+/**
+ * Lets requests that arrive together share one call. An item never joins a call that has begun, so a shared read is as
+ * fresh as a read of its own. If a call fails, all its items fail.
+ */
+export class Batcher<Item, Result> {
+  readonly #queues = new Map<string, Queue<Item, Result>>();
+
+  /** @param run Returns one result for each item, in the same order. */
+  constructor(
+    private readonly run: (items: [Item, ...Item[]]) => Promise<Result[]>,
+    private readonly limits: BatchLimits<Item>,
+  ) {}
+
+  /** Only items with the same key share a call. */
+  add(key: string, item: Item): Promise<Result> {
+    const queue = this.#queues.get(key) ?? { waiting: [], weight: 0, running: 0, isScheduled: false };
+    this.#queues.set(key, queue);
+    return new Promise((resolve, reject) => {
+      const weight = this.limits.weigh?.(item) ?? 1;
+      queue.waiting.push({ item, weight, resolve, reject });
+      queue.weight += weight;
+      if (queue.weight >= this.limits.fullAt) this.#start(key, queue);
+      this.#schedule(key, queue);
+    });
+  }
+
+  #schedule(key: string, queue: Queue<Item, Result>): void {
+    if (queue.isScheduled || queue.waiting.length === 0 || queue.running >= this.limits.atOnce) return;
+    queue.isScheduled = true;
+    setImmediate(() => {
+      queue.isScheduled = false;
+      this.#start(key, queue);
+      this.#schedule(key, queue);
+    });
+  }
+
+  #start(key: string, queue: Queue<Item, Result>): void {
+    if (queue.waiting.length === 0 || queue.running >= this.limits.atOnce) return;
+    let [count, weight] = [0, 0];
+    while (count < queue.waiting.length && weight < this.limits.fullAt) weight += queue.waiting[count++]?.weight ?? 0;
+    const batch = queue.waiting.splice(0, count);
+    queue.weight -= weight;
+    queue.running++;
+    void this.#answer(batch).then(() => {
+      queue.running--;
+      if (queue.running === 0 && queue.waiting.length === 0) this.#queues.delete(key);
+      this.#schedule(key, queue);
+    });
+  }
+
+  async #answer(batch: Waiting<Item, Result>[]): Promise<void> {
+    try {
+      const results = await this.run(batch.map(({ item }) => item) as [Item, ...Item[]]);
+      batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
+    } catch (error) {
+      for (const { reject } of batch) reject(error);
+    }
+  }
+}
