@@ -45,7 +45,6 @@ async function prepare(scope: Scope, records: number): Promise<Record<string, (i
     'list, retained': () => list('storage=retained'),
     "the reaper's scan": () => reaper.runOnce(),
     submit: () => service.submit(body),
-    '/metrics': () => service.must('GET', '/metrics'),
   };
 }
 
@@ -62,11 +61,10 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
       }
     }
     const [few = NaN, many = NaN] = times.map(median);
-    const target = what === '/metrics' ? undefined : 'at most 1.5×';
     yield [
       what,
       `${few.toFixed(2)} ms, then ${many.toFixed(2)} ms: ${(many / few).toFixed(2)}×`,
-      target,
+      'at most 1.5×',
       many <= 1.5 * few,
     ];
   }

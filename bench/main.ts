@@ -18,6 +18,9 @@ const BENCHMARKS = [
   'boot',
   'erasure',
   'postgres',
+  'reports',
+  'waits',
+  'many-clusters',
 ];
 
 const wanted = process.argv.slice(2);

@@ -4,6 +4,8 @@ import { type Answer, Caller, json, newName } from './load.js';
 import type { Scope } from './scope.js';
 
 const TOKEN = 'admin-token-for-benchmarks';
+/** Linux counts processor time in ticks of this length. */
+const MS_A_TICK = 10;
 export const KEY = Buffer.alloc(32, 'benchmarks');
 
 export const machinePath = (name: string, cluster = 'default'): string => `/v1/clusters/${cluster}/machines/${name}`;
@@ -31,6 +33,23 @@ export class Service extends Caller {
     );
     if (storage !== 'erased') throw new Error(`${name} is ${storage}`);
     return performance.now() - started;
+  }
+
+  /** How many cores the service's process used, on average, until `work` ended. */
+  async coresDuring(work: Promise<unknown>): Promise<number> {
+    const usedMs = (): number => {
+      const [user, system] = readFileSync(`/proc/${this.pid}/stat`, 'utf8').split(' ').slice(13, 15);
+      return (Number(user) + Number(system)) * MS_A_TICK;
+    };
+    const [before, started] = [usedMs(), performance.now()];
+    await work;
+    return (usedMs() - before) / (performance.now() - started);
+  }
+
+  /** The lines of its log so far. */
+  log(): { level: string; msg: string }[] {
+    const lines = readFileSync(`/proc/${this.pid}/fd/2`, 'utf8').split('\n').slice(0, -1);
+    return lines.map((line) => JSON.parse(line) as { level: string; msg: string });
   }
 
   /** Resident memory in MB (10^6 bytes): now, or the most that it has ever had. */

@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Answer, Caller, json } from './load.js';
-import type { Scope } from './scope.js';
+import { type Answer, Caller, json, median, rate } from './load.js';
+import type { Row, Scope } from './scope.js';
 
 /** The namespace is the benchmark's own, so the port is free. */
 const URL = 'http://127.0.0.1:8200';
@@ -36,4 +36,31 @@ export async function startVault(scope: Scope): Promise<(body: Buffer) => Promis
   const root = new Caller(URL, { 'x-vault-token': root_token, 'x-vault-wrap-ttl': '3600' });
   scope.teardown(() => [stranger, root].forEach((caller) => caller.close()));
   return (body) => root.must('POST', '/v1/sys/wrapping/wrap', body);
+}
+
+const CONNECTIONS = 32;
+const ROUNDS = 5;
+
+/** Compares the rates of submissions and of Vault's wraps. They take turns, on one disk. */
+export async function besideVault(
+  what: string,
+  wantedRatio: number | undefined,
+  submit: (index: number) => Promise<Answer>,
+  wrap: () => Promise<Answer>,
+): Promise<Row[]> {
+  const ours: number[] = [];
+  const theirs: number[] = [];
+  // The first round warms both up.
+  for (let round = 0; round <= ROUNDS; round++) {
+    ours.push(await rate(3000, CONNECTIONS, submit));
+    theirs.push(await rate(1000, CONNECTIONS, wrap));
+  }
+  const show = ([, ...rates]: number[]): string =>
+    `${median(rates).toFixed(0)} (${Math.min(...rates).toFixed(0)} to ${Math.max(...rates).toFixed(0)})`;
+  const ratio = median(ours.slice(1)) / median(theirs.slice(1));
+  return [
+    [`${what}: submissions a second`, show(ours)],
+    ["Vault's wraps a second", show(theirs)],
+    ['ratio', `${ratio.toFixed(2)}×`, wantedRatio ? `${wantedRatio}× or more` : undefined, ratio >= (wantedRatio ?? 0)],
+  ];
 }

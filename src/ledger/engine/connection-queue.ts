@@ -1,7 +1,7 @@
 import { BootdropError } from '../../model/errors.js';
 
 /** Shorter than the time for which the typed client waits for an answer. */
-const MAX_WAIT_MS = 30_000;
+const MAX_WAIT_MS = 45_000;
 
 export interface Place {
   /** Work with the same `turn` runs one at a time, so that it does not fill every connection while it waits for one lock. */

@@ -73,6 +73,10 @@ class Session {
   }
 
   run(text: string, values: unknown[] = []): Promise<pg.QueryResult> {
+    // Queries that are sent together leave in one packet, which wakes the server only once.
+    const { stream } = this.client.connection;
+    stream.cork();
+    process.nextTick(() => stream.uncork());
     return this.client.query({ text, values, query_timeout: this.timeoutMs } as pg.QueryConfig).catch((error) => {
       const code = this.brokenBy ?? codeOf(error);
       this.failedWith ??= code;

@@ -35,6 +35,12 @@ const POSTGRES_COUNTS = [
     for each row when (old.state != new.state) execute function count_deliveries()`,
 ];
 
+/** These columns are encrypted, so trying to compress them only costs time. */
+const POSTGRES_STORAGE = [
+  'alter table local_envelopes alter column bytes set storage external',
+  'alter table deliveries alter column pointer set storage external',
+];
+
 /**
  * Adds what keeps the metrics and the audit's filters fast on a large ledger. Triggers keep the counts, so that a
  * replica of an earlier release keeps them too. Such a replica leaves its `locking` empty.
@@ -47,6 +53,7 @@ export async function up(db: Kysely<unknown>, types: Engine['types']): Promise<v
     'create index audit_by_cluster on audit (cluster, seq)',
     'create table audit_spans (span bigint primary key, earliest bigint not null, latest bigint not null)',
     ...(isPostgres(types) ? POSTGRES_COUNTS : sqliteCounts()),
+    ...(isPostgres(types) ? POSTGRES_STORAGE : []),
     'insert into delivery_counts (state, count) select state, count(*) from deliveries group by state',
   ];
   for (const statement of statements) await sql.raw(statement).execute(db);

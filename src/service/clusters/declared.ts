@@ -9,7 +9,7 @@ import { compareCluster, registerCluster } from './clusters.js';
 const FIRST_WAIT_MS = 5000;
 const RETRY_MS = 30_000;
 /** A few at a time, so that thousands of clusters neither delay requests nor get throttled by their cloud. */
-const REGISTERED_AT_ONCE = 4;
+const REGISTERED_AT_ONCE = 12;
 
 /**
  * Registers the clusters that the config file declares. A cluster that fails is retried in the background, because one
