@@ -11,20 +11,16 @@ export const isPostgres = (types: Engine['types']): boolean => types.serial === 
 /** The same, for code that has only the connection. */
 export const isOnPostgres = (db: Db): boolean => db.introspection instanceof PostgresIntrospector;
 
-/** Turns a list into one parameter, for `tableOf`. A statement's text then does not depend on the list's length. */
-export const listParameter = (db: Db, values: string[]): unknown =>
-  isOnPostgres(db) ? values : JSON.stringify(values);
-
-/** Returns the table `wanted`. Its one column, `value`, has the items of a `listParameter`. */
-export function tableOf(db: Db, parameter: unknown): RawBuilder<unknown> {
+/** Returns a list as the table `wanted`, with the column `value`. The list is one parameter, so it can be long. */
+export function tableOf(db: Db, values: string[]): RawBuilder<unknown> {
   return isOnPostgres(db)
-    ? sql`unnest(cast(${parameter} as text[])) as wanted (value)`
-    : sql`json_each(${parameter}) as wanted`;
+    ? sql`unnest(cast(${values} as text[])) as wanted (value)`
+    : sql`json_each(${JSON.stringify(values)}) as wanted`;
 }
 
 /** The condition that a column has one of these values. The list can be long. */
 export function isAnyOf(db: Db, column: string, values: string[]): RawBuilder<boolean> {
-  return sql`${sql.ref(column)} in (select value from ${tableOf(db, listParameter(db, values))})`;
+  return sql`${sql.ref(column)} in (select value from ${tableOf(db, values)})`;
 }
 
 export interface WriteOptions {

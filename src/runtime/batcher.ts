@@ -1,5 +1,8 @@
 export interface BatchLimits<Item> {
-  /** A batch starts as soon as its items weigh this much. A lighter one starts at the end of the event loop's turn. */
+  /**
+   * A batch starts as soon as its items weigh this much. A lighter one starts at the end of the event loop's turn or, if
+   * another batch is running, when that one ends.
+   */
   fullAt: number;
   /** How many batches of one key may run at once. */
   atOnce: number;
@@ -19,7 +22,11 @@ interface Queue<Item, Result> {
   weight: number;
   running: number;
   isScheduled: boolean;
+  lingering?: NodeJS.Timeout;
 }
+
+/** A light batch waits at most this long for the one before it, which may be waiting for a lock. */
+const LINGER_MS = 25;
 
 /**
  * Lets requests that arrive together share one call. An item never joins a call that has begun, so a shared read is as
@@ -49,15 +56,22 @@ export class Batcher<Item, Result> {
 
   #schedule(key: string, queue: Queue<Item, Result>): void {
     if (queue.isScheduled || queue.waiting.length === 0 || queue.running >= this.limits.atOnce) return;
-    queue.isScheduled = true;
-    setImmediate(() => {
+    const start = (): void => {
       queue.isScheduled = false;
       this.#start(key, queue);
       this.#schedule(key, queue);
-    });
+    };
+    if (queue.running > 0 && queue.weight < this.limits.fullAt) {
+      queue.lingering ??= setTimeout(start, LINGER_MS);
+    } else {
+      queue.isScheduled = true;
+      setImmediate(start);
+    }
   }
 
   #start(key: string, queue: Queue<Item, Result>): void {
+    clearTimeout(queue.lingering);
+    queue.lingering = undefined;
     if (queue.waiting.length === 0 || queue.running >= this.limits.atOnce) return;
     let [count, weight] = [0, 0];
     while (count < queue.waiting.length && weight < this.limits.fullAt) weight += queue.waiting[count++]?.weight ?? 0;

@@ -8,7 +8,6 @@
 import { sql } from 'kysely';
 import type { Database } from '../database.js';
 import type { Db } from '../engine.js';
-import { ONE, preparedOne } from '../engine/prepared.js';
 import type { Tables } from '../schema.js';
 import { INDEPENDENT } from '../scope.js';
 
@@ -22,21 +21,20 @@ export interface SeqRange {
   before?: number;
 }
 
-const findSpans = preparedOne((db, { since, until, from }: { since: number; until: number; from: number }) => {
-  const spans = db.selectFrom('audit_spans').select('span').limit(ONE);
-  const inPeriod = spans.where('span', '>=', from).where('latest', '>=', since).where('earliest', '<=', until);
-  return db.selectNoFrom([
-    inPeriod.orderBy('span').as('first'),
-    inPeriod.orderBy('span', 'desc').as('last'),
-    spans.orderBy('span', 'desc').as('newest'),
-  ]);
-});
-
 /** Returns the ranges that hold every record of the period whose `seq` is above `after`, in order. */
 export async function rangesOf(db: Db, after: number, since?: number, until?: number): Promise<SeqRange[]> {
   if (since === undefined && until === undefined) return [{ after }];
-  const period = { since: since ?? 0, until: until ?? Number.MAX_SAFE_INTEGER, from: Math.floor(after / SPAN_RECORDS) };
-  const { first = null, last = null, newest = null } = (await findSpans(db, period)) ?? {};
+  const spans = db.selectFrom('audit_spans').select('span').limit(1);
+  let inPeriod = spans.where('span', '>=', Math.floor(after / SPAN_RECORDS));
+  if (since !== undefined) inPeriod = inPeriod.where('latest', '>=', since);
+  if (until !== undefined) inPeriod = inPeriod.where('earliest', '<=', until);
+  const { first, last, newest } = await db
+    .selectNoFrom([
+      inPeriod.orderBy('span').as('first'),
+      inPeriod.orderBy('span', 'desc').as('last'),
+      spans.orderBy('span', 'desc').as('newest'),
+    ])
+    .executeTakeFirstOrThrow();
   if (newest === null) return [{ after }];
   const from = (span: number): number => Math.max(after, span * SPAN_RECORDS - 1);
   const newer = { after: from(newest + 1) };
@@ -49,7 +47,7 @@ export async function rangesOf(db: Db, after: number, since?: number, until?: nu
 async function nextSpans(db: Db): Promise<{ spans: Tables['audit_spans'][]; hasGaps: boolean } | undefined> {
   const newest = await db.selectFrom('audit_spans').select('span').orderBy('span', 'desc').limit(1).executeTakeFirst();
   const start = newest ? (newest.span + 1) * SPAN_RECORDS : 0;
-  const seqs = db.selectFrom('audit').select('seq').where('seq', '>=', start).limit(ONE);
+  const seqs = db.selectFrom('audit').select('seq').where('seq', '>=', start).limit(1);
   const { first, last } = await db
     .selectNoFrom([seqs.orderBy('seq').as('first'), seqs.orderBy('seq', 'desc').as('last')])
     .executeTakeFirstOrThrow();

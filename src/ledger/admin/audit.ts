@@ -2,7 +2,6 @@ import { type Insertable, type Selectable, sql } from 'kysely';
 import type { AuditRecord } from '../../model/access.js';
 import type { Database, Tx } from '../database.js';
 import type { Db } from '../engine.js';
-import { insert } from '../engine/prepared.js';
 import type { Tables } from '../schema.js';
 import { INDEPENDENT } from '../scope.js';
 import { addSpans, dropSpansBefore, rangesOf, type SeqRange } from './audit-spans.js';
@@ -58,7 +57,10 @@ export function auditRow(
  * Records an action inside the transaction that performs it, so that the action and its record are committed together.
  */
 export async function audit(tx: Tx, action: string, about: About, details: object = {}): Promise<void> {
-  await insert(tx.db, 'audit', auditRow(tx, action, about, details));
+  await tx.db
+    .insertInto('audit')
+    .values(auditRow(tx, action, about, details))
+    .execute();
 }
 
 function selectRecords(

@@ -5,7 +5,6 @@
 import type { Report } from '../../model/delivery.js';
 import { MAX_RECENT, type PoolActivity, type Sender } from '../../model/pool-activity.js';
 import { COUNTED_TOPICS, type Tx } from '../database.js';
-import { update } from '../engine/prepared.js';
 import type { DeliveryRow } from '../schema.js';
 import { findLatest, readActivity } from './rows.js';
 import { sight } from './sightings.js';
@@ -18,7 +17,11 @@ async function editActivity({ db }: Tx, row: DeliveryRow, edit: (activity: PoolA
   // This revision's pool was deleted, and another pool has its name.
   if (row.id !== current.id && row.created_at < activity.since) return;
   edit(activity);
-  await update(db, 'deliveries', current.id, { activity: JSON.stringify(activity) });
+  await db
+    .updateTable('deliveries')
+    .set({ activity: JSON.stringify(activity) })
+    .where('id', '=', current.id)
+    .execute();
 }
 
 function senderOf({ actor, now }: Tx, row: DeliveryRow, instance: string | undefined, at = now): Sender {

@@ -2,20 +2,22 @@ import { UNANSWERED_WRITE_MS } from '../../model/backend.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
 import { Batcher } from '../../runtime/batcher.js';
 import type { Database, Tx } from '../database.js';
-import { prepared } from '../engine/prepared.js';
+import type { Db } from '../engine.js';
+import type { ObjectRow } from '../schema.js';
 import { keepObjects, queueObjects, type Unsettled } from './objects.js';
 import { type Attempt, recordAll, type Recording, type Refusal, slotOf, STORED, withKey } from './recording.js';
 import { findDelivery, readRecord, toDelivery } from './rows.js';
 import { addBoundedEvent, addEvent, change, end, expireIfDue, keepOnStandby, promote } from './transitions.js';
 import { writeDelivery } from './write.js';
 
-const findUnclaimed = prepared((db, { now }: { now: number }) =>
-  db
+function findUnclaimed(db: Db, now: number): Promise<Pick<ObjectRow, 'name' | 'delivery_id' | 'fenced'>[]> {
+  return db
     .selectFrom('objects')
     .select(['name', 'delivery_id', 'fenced'])
     .where('state', '=', 'writing')
-    .where('due_at', '<=', now),
-);
+    .where('due_at', '<=', now)
+    .execute();
+}
 
 /** A batch is full with this many ordinary submissions. The next batch then gathers while this one commits. */
 const BATCH_SUBMISSIONS = 16;
@@ -116,10 +118,10 @@ export class Attempts {
 
   /** Abandons the objects whose writer has stopped renewing its claim. Any of its writes could still take effect. */
   async abandonUnclaimed(): Promise<void> {
-    const found = await this.database.read((db) => findUnclaimed(db, { now: this.database.clock.now() }));
+    const found = await this.database.read((db) => findUnclaimed(db, this.database.clock.now()));
     for (const delivery of new Set(found.map(({ delivery_id }) => delivery_id))) {
       await this.database.write({ delivery, unguarded: 'upkeep' }, async (tx) => {
-        for (const { name, delivery_id, fenced } of await findUnclaimed(tx.db, tx)) {
+        for (const { name, delivery_id, fenced } of await findUnclaimed(tx.db, tx.now)) {
           if (delivery_id !== delivery) continue;
           const unsettled: Unsettled = new Map(fenced ? [] : [[name, tx.now + UNANSWERED_WRITE_MS]]);
           await giveUp(tx, delivery, [name], unsettled, 'The process that was storing it stopped.');

@@ -8,10 +8,9 @@ import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { audit } from '../admin/audit.js';
 import { type Database, deliveryTopic, REAPER_TOPIC, type Tx } from '../database.js';
 import type { Db } from '../engine.js';
-import { insert, update } from '../engine/prepared.js';
 import type { ObjectRow, Tables } from '../schema.js';
 import { keepObjects, objectRow, queueObjects, type Unsettled } from './objects.js';
-import { findDelivery, findObject } from './rows.js';
+import { changeObject, findDelivery, findObject } from './rows.js';
 import { addBoundedEvent, change, expireIfDue } from './transitions.js';
 import { writeDelivery } from './write.js';
 
@@ -64,7 +63,7 @@ export class Bastions {
   /** Adds a bastion's row, before any part of the bastion exists. Returns true, unless the name is taken or the push has ended. */
   record(id: string, name: string, kind: BastionKind, site: Site, made: BastionFacts): Promise<boolean | undefined> {
     return writeDelivery(this.database, id, async (tx, row) => {
-      if (row.state !== 'waiting' || (await findObject(tx.db, { name }))) return false;
+      if (row.state !== 'waiting' || (await findObject(tx.db, name))) return false;
       const live = await selectBastions(tx.db).where('delivery_id', '=', id).where('state', '!=', 'erased').execute();
       if (live.length >= MAX_BASTIONS) {
         throw new BootdropError(
@@ -74,7 +73,10 @@ export class Bastions {
       }
       const location = { ...site.location, made };
       const object = { name, backend: kind, location, siteId: site.id, fenced: false };
-      await insert(tx.db, 'objects', objectRow(tx, id, object, 'writing'));
+      await tx.db
+        .insertInto('objects')
+        .values(objectRow(tx, id, object, 'writing'))
+        .execute();
       await change(tx, row, { not_after: made.shutsDownAt });
       await audit(tx, 'bastion-ordered', row, { machine: row.name, location, objects: [name] });
       return true;
@@ -84,7 +86,7 @@ export class Bastions {
   /** Records the bastion's address, or why it could not be made. It is queued for removal if it failed or the push has ended. */
   finish(name: string, unsettled: Unsettled, result: BastionAddress | { reason: string }): Promise<void> {
     return this.database.write({ object: name, unguarded: 'begun' }, async (tx) => {
-      const object = await findObject(tx.db, { name });
+      const object = await findObject(tx.db, name);
       const found = object && (await findDelivery(tx.db, object.delivery_id));
       if (!found) return;
       const { id, state } = await expireIfDue(tx, found);
@@ -93,7 +95,7 @@ export class Bastions {
         await queueObjects(tx, [name], unsettled);
       } else if (state === 'waiting' && object.state === 'writing') {
         const { made, ...place } = locationOf(object);
-        await update(tx.db, 'objects', name, { location: JSON.stringify({ ...place, made: { ...made, ...result } }) });
+        await changeObject(tx.db, name, { location: JSON.stringify({ ...place, made: { ...made, ...result } }) });
         await keepObjects(tx, [name], unsettled);
         const detail = `Bastion ${result.instance} is at ${result.address}.`;
         await addBoundedEvent(tx, id, { type: 'stored', by: 'service', detail });
@@ -107,13 +109,13 @@ export class Bastions {
   /** Queues a bastion for removal after the time that the user asked to keep it. The end of the push does not shorten that time. */
   release(name: string): Promise<void> {
     return this.database.write({ object: name, unguarded: 'upkeep' }, async (tx) => {
-      const object = await findObject(tx.db, { name });
+      const object = await findObject(tx.db, name);
       const row = object && (await findDelivery(tx.db, object.delivery_id));
       if (!row || object.state !== 'stored') return;
       const { keepMs, shutsDownAt } = locationOf(object).made;
       const due = Math.min(tx.now + keepMs, shutsDownAt);
       const location = JSON.stringify({ ...locationOf(object), keptUntil: due });
-      await update(tx.db, 'objects', name, { state: 'erasing', due_at: due, location });
+      await changeObject(tx.db, name, { state: 'erasing', due_at: due, location });
       const details = { machine: row.name, objects: [name], removeAt: new Date(due).toISOString() };
       await audit(tx, 'bastion-released', row, details);
       tx.announce(REAPER_TOPIC);

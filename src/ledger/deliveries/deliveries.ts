@@ -5,7 +5,7 @@ import { BootdropError } from '../../model/errors.js';
 import type { BackendName, Kind, State, StorageState } from '../../model/terms.js';
 import { Batcher } from '../../runtime/batcher.js';
 import { COUNTED_TOPICS, type Database, type Tx } from '../database.js';
-import { type Db, isAnyOf, listParameter } from '../engine.js';
+import { type Db, isAnyOf } from '../engine.js';
 import type { DeliveryRow, Tables } from '../schema.js';
 import { trackFetchError, trackReport } from './activity.js';
 import { dropKeptBastions } from './bastions.js';
@@ -76,7 +76,7 @@ function latestReads(database: Database): Batcher<Slot, DeliveryRow | undefined>
   const read = async (slots: [Slot, ...Slot[]]): Promise<(DeliveryRow | undefined)[]> => {
     const [{ cluster, kind }] = slots;
     const names = slots.map(({ name }) => name);
-    const rows = await database.read((db) => findAllLatest(db, { cluster, kind, names: listParameter(db, names) }));
+    const rows = await database.read((db) => findAllLatest(db, { cluster, kind, names }));
     return names.map((name) => rows.find((row) => row.name === name));
   };
   return new Batcher(read, { fullAt: 16, atOnce: 2 });

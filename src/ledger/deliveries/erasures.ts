@@ -6,9 +6,8 @@ import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { backoffMs } from '../../runtime/retries.js';
 import type { Database } from '../database.js';
 import { type Db, isAnyOf, isOnPostgres } from '../engine.js';
-import { update } from '../engine/prepared.js';
 import type { ObjectRow } from '../schema.js';
-import { findObject, toPart } from './rows.js';
+import { changeObject, findObject, toPart } from './rows.js';
 import { addBoundedEvent, refreshStorage } from './transitions.js';
 
 /** While a write could still take effect, the delete is repeated. The pause starts short and grows to this. */
@@ -122,9 +121,9 @@ export class Erasures {
   finish(erasure: Erasure, result: ErasureResult, sentAt: number): Promise<number | undefined> {
     return this.database.write({ object: erasure.name, unguarded: 'upkeep' }, async (tx) => {
       const { db, now } = tx;
-      const object = await findObject(db, erasure);
+      const object = await findObject(db, erasure.name);
       if (object?.state !== 'erasing' || object.round !== erasure.round) return undefined;
-      await update(db, 'objects', object.name, afterDelete(object, result, sentAt, now));
+      await changeObject(db, object.name, afterDelete(object, result, sentAt, now));
       if (typeof result === 'object' && 'error' in result) {
         const event = { type: 'erase-failed', by: 'service', detail: result.error } as const;
         await addBoundedEvent(tx, object.delivery_id, event, { once: true });

@@ -14,7 +14,7 @@ import { matchesAny } from '../../model/access.js';
 import { type DeliveryRecord, KINDS } from '../../model/delivery.js';
 import { type Kind, NEVER, type State, STATES, STORAGE_STATES, type StorageState } from '../../model/terms.js';
 import type { Database } from '../database.js';
-import { type Db, isPostgres, listParameter, tableOf } from '../engine.js';
+import { type Db, isPostgres, tableOf } from '../engine.js';
 import { isOverdueProbe, toRecords } from './rows.js';
 
 /** A delivery's place in the list. It never changes, so paging neither skips nor repeats a delivery. */
@@ -65,7 +65,7 @@ export async function firstCreatedIn(db: Db, filter: Streams, condition: Sql): P
       select (
         select created_at from deliveries
         where probe = 0 and ${STREAM} = wanted.value and ${condition} order by created_at limit 1
-      ) as created_at from ${tableOf(db, listParameter(db, streamsOf(filter)))}
+      ) as created_at from ${tableOf(db, streamsOf(filter))}
       union all
       select created_at from deliveries where probe = 1 and erased_at is null
     ) as heads`.execute(db);
@@ -96,7 +96,7 @@ class PageSearch {
 
   /** Returns the streams that have a delivery in range, in the order of their first such delivery. */
   async #withDeliveries(index: Sql, streams: string[]): Promise<string[]> {
-    const wanted = tableOf(this.db, listParameter(this.db, streams));
+    const wanted = tableOf(this.db, streams);
     const { rows } = await sql<{ stream: string; head: string }>`
       select * from (
         select wanted.value as stream, (

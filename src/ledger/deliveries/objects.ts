@@ -8,9 +8,8 @@
 import type { StoredPart } from '../../model/delivery.js';
 import { LEASE_MS } from '../../runtime/heartbeat.js';
 import { type Database, REAPER_TOPIC, type Tx } from '../database.js';
-import { update } from '../engine/prepared.js';
 import type { ObjectRow } from '../schema.js';
-import { findDelivery } from './rows.js';
+import { changeObject, findDelivery } from './rows.js';
 import { refreshStorage } from './transitions.js';
 
 /** For each object that has a write with no answer: the time until which that write could still take effect. */
@@ -43,7 +42,7 @@ export function objectRow({ now }: Tx, deliveryId: string, object: NewObject, st
 /** Records that the objects were written and are wanted. */
 export async function keepObjects({ db }: Tx, names: string[], unsettled: Unsettled): Promise<void> {
   for (const name of names)
-    await update(db, 'objects', name, { state: 'stored', due_at: null, unsettled_until: unsettled.get(name) ?? 0 });
+    await changeObject(db, name, { state: 'stored', due_at: null, unsettled_until: unsettled.get(name) ?? 0 });
 }
 
 /** Queues objects for erasure. This includes an object that was already erased, because a late write may have brought it back. */

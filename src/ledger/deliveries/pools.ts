@@ -1,9 +1,8 @@
 import { UNANSWERED_WRITE_MS } from '../../model/backend.js';
 import type { Delivery, DeliveryRecord, Slot, StoredPart } from '../../model/delivery.js';
 import type { Database } from '../database.js';
-import { update } from '../engine/prepared.js';
 import { queueObjects, type Unsettled } from './objects.js';
-import { findDelivery, findObject, inSlot, storedObjects, toPart, toRecords } from './rows.js';
+import { changeObject, findDelivery, findObject, inSlot, storedObjects, toPart, toRecords } from './rows.js';
 import { addBoundedEvent, change, keepOnStandby, promote } from './transitions.js';
 import { writeDelivery } from './write.js';
 
@@ -49,7 +48,7 @@ export class Pools {
       await change(tx, row, { fingerprint: '' });
       const round = object.round + 1;
       const unsettled_until = object.fenced ? 0 : tx.now + WRITING_MS + UNANSWERED_WRITE_MS;
-      await update(tx.db, 'objects', object.name, { round, unsettled_until });
+      await changeObject(tx.db, object.name, { round, unsettled_until });
       return { id, ...toPart(object), unsettledUntil: object.unsettled_until, round };
     });
   }
@@ -58,13 +57,13 @@ export class Pools {
   finishRefresh(refresh: Refresh, unsettled: Unsettled, written?: Refreshed): Promise<void> {
     const { id, name } = refresh;
     return this.database.write({ object: name, unguarded: 'begun' }, async (tx) => {
-      const [row, object] = [await findDelivery(tx.db, id), await findObject(tx.db, { name })];
+      const [row, object] = [await findDelivery(tx.db, id), await findObject(tx.db, name)];
       if (!object) return;
       // Writes overlap if this writer stalled and lost the pool's lock. Then nobody knows which write came last.
       const overlapped = object.round !== refresh.round;
       const until = Math.max(overlapped ? object.unsettled_until : refresh.unsettledUntil, unsettled.get(name) ?? 0);
       if (row?.state !== 'waiting') return queueObjects(tx, [name], new Map([[name, until]]));
-      await update(tx.db, 'objects', name, { round: object.round + 1, unsettled_until: until });
+      await changeObject(tx.db, name, { round: object.round + 1, unsettled_until: until });
       if (overlapped) await change(tx, row, { fingerprint: '' });
       if (overlapped || !written) return;
       const { fingerprint, warnings, successFile = null } = written;

@@ -5,7 +5,6 @@ import type { Endpoint } from '../../model/push.js';
 import { PUSH_BACKEND } from '../../model/terms.js';
 import type { Database, Tx } from '../database.js';
 import type { Db } from '../engine.js';
-import { insert } from '../engine/prepared.js';
 import type { DeliveryRow } from '../schema.js';
 import { selectBastions } from './bastions.js';
 import { findCluster, findLatest, isPush } from './rows.js';
@@ -43,33 +42,36 @@ export async function refuseOpenPushes(db: Db, cluster: string): Promise<void> {
 
 async function insertPush(tx: Tx, push: NewPush): Promise<void> {
   const { id, cluster, kind, name, role, fingerprint, to, via } = push;
-  await insert(tx.db, 'deliveries', {
-    id,
-    cluster,
-    kind,
-    name,
-    latest: 1,
-    role,
-    backend: PUSH_BACKEND,
-    push_to: JSON.stringify(to),
-    state: 'waiting',
-    // The API promises these three fields for every delivery, though they mean little for a push.
-    format: 'cloud-init',
-    access: 'identity',
-    storage: 'stored',
-    erase: 'on-report',
-    success_file: push.successFile ?? null,
-    warnings: '[]',
-    abandoned: 0,
-    unverified: 0,
-    probe: 0,
-    fingerprint,
-    // A push has no tokens, but these columns must be unique. No token's hash can look like this.
-    pointer_token: `no pointer token: ${id}`,
-    report_token: `no report token: ${id}`,
-    created_at: tx.now,
-    expires_at: tx.now + push.ttlMs,
-  });
+  await tx.db
+    .insertInto('deliveries')
+    .values({
+      id,
+      cluster,
+      kind,
+      name,
+      latest: 1,
+      role,
+      backend: PUSH_BACKEND,
+      push_to: JSON.stringify(to),
+      state: 'waiting',
+      // The API promises these three fields for every delivery, though they mean little for a push.
+      format: 'cloud-init',
+      access: 'identity',
+      storage: 'stored',
+      erase: 'on-report',
+      success_file: push.successFile ?? null,
+      warnings: '[]',
+      abandoned: 0,
+      unverified: 0,
+      probe: 0,
+      fingerprint,
+      // A push has no tokens, but these columns must be unique. No token's hash can look like this.
+      pointer_token: `no pointer token: ${id}`,
+      report_token: `no report token: ${id}`,
+      created_at: tx.now,
+      expires_at: tx.now + push.ttlMs,
+    })
+    .execute();
   const detail = `To ${to.host}, port ${to.port}${via ? `, through ${via.host}` : ''}.`;
   await addEvent(tx, id, { type: 'submitted', by: 'controller', detail }, { role, backend: PUSH_BACKEND, to, via });
 }

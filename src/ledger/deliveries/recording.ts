@@ -4,9 +4,8 @@ import type { Actor } from '../../model/access.js';
 import { type Cluster, type ClusterSetup, keepsRole } from '../../model/cluster.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
 import type { Database, Tx } from '../database.js';
-import { type Db, isOnPostgres, listParameter, tableOf } from '../engine.js';
-import { insert, ONE, preparedOne } from '../engine/prepared.js';
-import type { DeliveryRow, Tables } from '../schema.js';
+import { type Db, isOnPostgres, tableOf } from '../engine.js';
+import type { ClusterRow, DeliveryRow, Tables } from '../schema.js';
 import { type NewObject, objectRow } from './objects.js';
 import { findLatest, idOfWanted, inSlot, readRecord, type Slots, toDelivery } from './rows.js';
 import { auditRowOf, change, eventRow, refreshStorage } from './transitions.js';
@@ -158,7 +157,10 @@ async function insertRows(db: Db, rows: NewRows): Promise<void> {
   const sent: Promise<unknown>[] = [];
   for (const table of TABLES) {
     for (let at = 0; at < rows[table].length; at += ROWS_A_STATEMENT) {
-      const inserting = insert(db, table, ...rows[table].slice(at, at + ROWS_A_STATEMENT));
+      const inserting = db
+        .insertInto(table)
+        .values(rows[table].slice(at, at + ROWS_A_STATEMENT))
+        .execute();
       // PostgreSQL gets all the statements in one round trip, and refuses the rest if one fails. SQLite would run them.
       if (isOnPostgres(db)) sent.push(inserting);
       else await inserting;
@@ -168,8 +170,11 @@ async function insertRows(db: Db, rows: NewRows): Promise<void> {
 }
 
 /** Reads the cluster's state, and which of the names were ever used. Most names are new, and then need no further query. */
-const readClusterAndNames = preparedOne((db, slots: Slots) =>
-  db
+function readClusterAndNames(
+  db: Db,
+  slots: Slots,
+): Promise<(Pick<ClusterRow, 'state' | 'version' | 'pending'> & { usedNames: string | null }) | undefined> {
+  return db
     .selectFrom('clusters')
     .select(['state', 'version', 'pending'])
     .select(
@@ -177,8 +182,8 @@ const readClusterAndNames = preparedOne((db, slots: Slots) =>
         where ${idOfWanted(slots)} is not null)`.as('usedNames'),
     )
     .where('name', '=', slots.cluster)
-    .limit(ONE),
-);
+    .executeTakeFirst();
+}
 
 /** Makes room for an attempt under a name that was used before. Returns the name's newest delivery, if it has one. */
 async function reuseName(tx: Tx, attempt: Attempt): Promise<DeliveryRow | undefined | 'stale'> {
@@ -217,10 +222,7 @@ export function recordAll(
 ): Promise<(DeliveryRecord | Refusal)[]> {
   const slots = recordings.map(({ attempt }) => slotOf(attempt));
   return database.write({ slots }, async (tx) => {
-    const names = listParameter(
-      tx.db,
-      slots.map(({ name }) => name),
-    );
+    const names = slots.map(({ name }) => name);
     const current = await readClusterAndNames(tx.db, { ...slotOf(recordings[0].attempt), names });
     // A name has no space.
     const [used, taken] = [new Set(current?.usedNames?.split(' ')), new Set<string>()];

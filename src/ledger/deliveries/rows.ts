@@ -14,7 +14,6 @@ import { activityFromEvents } from '../../model/pool-events.js';
 import type { Endpoint } from '../../model/push.js';
 import { PUSH_BACKEND } from '../../model/terms.js';
 import { type Db, tableOf } from '../engine.js';
-import { ONE, prepared, preparedOne } from '../engine/prepared.js';
 import type { ClusterRow, DeliveryRow, ObjectRow, Tables } from '../schema.js';
 
 export const isPush = (row: DeliveryRow): boolean => row.backend === PUSH_BACKEND;
@@ -88,12 +87,8 @@ export async function toRecords(db: Db, rows: DeliveryRow[]): Promise<DeliveryRe
   return [...records.values()];
 }
 
-const byId = preparedOne((db, { id }: { id: string }) =>
-  db.selectFrom('deliveries').selectAll().where('id', '=', id).limit(ONE),
-);
-
 export function findDelivery(db: Db, id: string): Promise<DeliveryRow | undefined> {
-  return byId(db, { id });
+  return db.selectFrom('deliveries').selectAll().where('id', '=', id).executeTakeFirst();
 }
 
 /** Selects every delivery that has had this name. */
@@ -106,10 +101,12 @@ export function inSlot(db: Db, { cluster, kind, name }: Slot): SelectQueryBuilde
     .where('name', '=', name);
 }
 
-export const findLatest = preparedOne((db, slot: Slot) => inSlot(db, slot).where('latest', '=', 1).limit(ONE));
+export function findLatest(db: Db, slot: Slot): Promise<DeliveryRow | undefined> {
+  return inSlot(db, slot).where('latest', '=', 1).executeTakeFirst();
+}
 
-/** Several names of one cluster and one kind. `names` is a `listParameter`. */
-export type Slots = Omit<Slot, 'name'> & { names: unknown };
+/** Several names of one cluster and one kind. */
+export type Slots = Omit<Slot, 'name'> & { names: string[] };
 
 /**
  * Selects the id of a delivery for each of the names in `wanted`. Each name is looked up alone. With `name in (…)`,
@@ -120,31 +117,41 @@ export function idOfWanted({ cluster, kind }: Slots, condition = sql`true`): Raw
     where cluster = ${cluster} and kind = ${kind} and name = wanted.value and ${condition} limit 1)`;
 }
 
-export const findAllLatest = prepared((db, slots: Slots) =>
-  db
+export function findAllLatest(db: Db, slots: Slots): Promise<DeliveryRow[]> {
+  return db
     .selectFrom('deliveries')
     .selectAll()
-    .where(sql<boolean>`id in (select ${idOfWanted(slots, sql`latest = 1`)} from ${tableOf(db, slots.names)})`),
-);
+    .where(sql<boolean>`id in (select ${idOfWanted(slots, sql`latest = 1`)} from ${tableOf(db, slots.names)})`)
+    .execute();
+}
 
-const eventsOf = prepared((db, { id }: { id: string }) =>
-  db.selectFrom('events').select(['at', 'type', 'fields']).where('delivery_id', '=', id).orderBy('seq'),
-);
+function eventsOf(db: Db, id: string): Promise<Pick<Tables['events'], 'at' | 'type' | 'fields'>[]> {
+  return db
+    .selectFrom('events')
+    .select(['at', 'type', 'fields'])
+    .where('delivery_id', '=', id)
+    .orderBy('seq')
+    .execute();
+}
 
 export async function readRecord(db: Db, id: string): Promise<DeliveryRecord | undefined> {
   const row = await findDelivery(db, id);
-  return row && { events: (await eventsOf(db, { id })).map(toEvent), ...toDelivery(row) };
+  return row && { events: (await eventsOf(db, id)).map(toEvent), ...toDelivery(row) };
 }
 
 /** Returns the activity of the pool whose current revision this is. */
 export async function readActivity(db: Db, row: DeliveryRow): Promise<PoolActivity> {
   const pool = toDelivery(row);
-  return pool.activity ?? activityFromEvents(pool, (await eventsOf(db, { id: row.id })).map(toEvent));
+  return pool.activity ?? activityFromEvents(pool, (await eventsOf(db, row.id)).map(toEvent));
 }
 
-export const findObject = preparedOne((db, { name }: { name: string }) =>
-  db.selectFrom('objects').selectAll().where('name', '=', name).limit(ONE),
-);
+export function findObject(db: Db, name: string): Promise<ObjectRow | undefined> {
+  return db.selectFrom('objects').selectAll().where('name', '=', name).executeTakeFirst();
+}
+
+export async function changeObject(db: Db, name: string, fields: Partial<ObjectRow>): Promise<void> {
+  await db.updateTable('objects').set(fields).where('name', '=', name).execute();
+}
 
 /** Returns the objects that a waiting delivery's pointer leads to. */
 export function storedObjects(db: Db, id: string): Promise<ObjectRow[]> {
@@ -170,11 +177,7 @@ export function toCluster(row: ClusterRow): Cluster {
   };
 }
 
-const clusterNamed = preparedOne((db, { name }: { name: string }) =>
-  db.selectFrom('clusters').selectAll().where('name', '=', name).limit(ONE),
-);
-
 export async function findCluster(db: Db, name: string): Promise<Cluster | undefined> {
-  const row = await clusterNamed(db, { name });
+  const row = await db.selectFrom('clusters').selectAll().where('name', '=', name).executeTakeFirst();
   return row && toCluster(row);
 }

@@ -4,7 +4,7 @@ import { type DeliveryEvent, isBeforeErasure } from '../../model/delivery.js';
 import { NEVER, type State } from '../../model/terms.js';
 import { auditRow } from '../admin/audit.js';
 import { deliveryTopic, REAPER_TOPIC, type Tx } from '../database.js';
-import { insert, ONE, prepared, preparedOne, update } from '../engine/prepared.js';
+import type { Db } from '../engine.js';
 import type { DeliveryRow, Tables } from '../schema.js';
 import { findDelivery, findLatest, isPush, readActivity } from './rows.js';
 
@@ -24,19 +24,9 @@ const COUNTED: NewEvent['type'][] = ['fetched', 'fetch-confirmed', 'second-reade
 
 type Subject = Pick<DeliveryRow, 'id' | 'cluster' | 'kind' | 'name'>;
 
-const subjectOf = preparedOne((db, { id }: { id: string }) =>
-  db.selectFrom('deliveries').select(['id', 'cluster', 'kind', 'name']).where('id', '=', id).limit(ONE),
-);
-const queueStored = prepared((db, { id, now }: { id: string; now: number }) =>
-  db
-    .updateTable('objects')
-    .set({ state: 'erasing', due_at: now })
-    .where('delivery_id', '=', id)
-    .where('state', '=', 'stored'),
-);
-const unerased = prepared((db, { id }: { id: string }) =>
-  db.selectFrom('objects').select('reason').where('delivery_id', '=', id).where('state', '!=', 'erased'),
-);
+function subjectOf(db: Db, id: string): Promise<Subject | undefined> {
+  return db.selectFrom('deliveries').select(['id', 'cluster', 'kind', 'name']).where('id', '=', id).executeTakeFirst();
+}
 
 export const eventRow = (
   { now }: Tx,
@@ -50,7 +40,10 @@ export const eventRow = (
 });
 
 async function insertEvent(tx: Tx, id: string, event: NewEvent): Promise<void> {
-  await insert(tx.db, 'events', eventRow(tx, id, event));
+  await tx.db
+    .insertInto('events')
+    .values(eventRow(tx, id, event))
+    .execute();
 }
 
 /** Returns an event's audit record. `more` has the details that only the audit gets. */
@@ -66,10 +59,13 @@ export function auditRowOf(tx: Tx, row: Subject, event: NewEvent, more?: object)
 
 /** Adds an event with its audit record. `delivery` is the delivery's id or its row. */
 export async function addEvent(tx: Tx, delivery: string | Subject, event: NewEvent, more?: object): Promise<void> {
-  const row = typeof delivery === 'string' ? await subjectOf(tx.db, { id: delivery }) : delivery;
+  const row = typeof delivery === 'string' ? await subjectOf(tx.db, delivery) : delivery;
   if (!row) throw new TypeError('an event needs its delivery');
   await insertEvent(tx, row.id, event);
-  await insert(tx.db, 'audit', auditRowOf(tx, row, event, more));
+  await tx.db
+    .insertInto('audit')
+    .values(auditRowOf(tx, row, event, more))
+    .execute();
 }
 
 /**
@@ -101,7 +97,7 @@ export async function addBoundedEvent(
 }
 
 export async function change(tx: Tx, row: DeliveryRow, fields: Partial<DeliveryRow>): Promise<DeliveryRow> {
-  await update(tx.db, 'deliveries', row.id, fields);
+  await tx.db.updateTable('deliveries').set(fields).where('id', '=', row.id).execute();
   tx.announce(deliveryTopic(row.id));
   return { ...row, ...fields };
 }
@@ -109,7 +105,12 @@ export async function change(tx: Tx, row: DeliveryRow, fields: Partial<DeliveryR
 /** Queues a delivery's stored objects for erasure, and returns its new `storage`. */
 async function queueErasure(tx: Tx, row: DeliveryRow): Promise<DeliveryRow['storage']> {
   if (!isBeforeErasure(row)) return row.storage;
-  await queueStored(tx.db, { id: row.id, now: tx.now });
+  await tx.db
+    .updateTable('objects')
+    .set({ state: 'erasing', due_at: tx.now })
+    .where('delivery_id', '=', row.id)
+    .where('state', '=', 'stored')
+    .execute();
   tx.announce(REAPER_TOPIC);
   // `reason` is already set if the backend refused to delete an object of an earlier attempt.
   return row.reason ? 'retained' : 'erasing';
@@ -148,7 +149,12 @@ export async function expireIfDue(tx: Tx, row: DeliveryRow): Promise<DeliveryRow
 export async function refreshStorage(tx: Tx, id: string): Promise<DeliveryRow | undefined> {
   const row = await findDelivery(tx.db, id);
   if (!row) return undefined;
-  const left = await unerased(tx.db, { id });
+  const left = await tx.db
+    .selectFrom('objects')
+    .select('reason')
+    .where('delivery_id', '=', id)
+    .where('state', '!=', 'erased')
+    .execute();
   const reason = left.find((object) => object.reason)?.reason ?? null;
   const progress = reason ? 'retained' : left.length > 0 ? 'erasing' : 'erased';
   const storage = isBeforeErasure(row) ? row.storage : progress;

@@ -7,16 +7,6 @@ import type { Tables } from '../schema.js';
 
 const MAX_CACHED_STATEMENTS = 500;
 
-/**
- * Turns the result of `get` into a list of rows. `get` is several times faster than `all`, but adds a field of its own
- * to the row.
- */
-function only(found: unknown): unknown[] {
-  if (found === undefined) return [];
-  const { _metadata, ...row } = found as { _metadata?: unknown };
-  return [row];
-}
-
 /** Wraps a connection in the interface that Kysely expects. Each statement is prepared only once. */
 function adapt(connection: Database.Database): SqliteDatabase {
   const cache = new Map<string, SqliteStatement>();
@@ -24,7 +14,7 @@ function adapt(connection: Database.Database): SqliteDatabase {
     const statement = connection.prepare(text);
     return {
       reader: statement.reader,
-      all: text.endsWith(' limit 1') ? (values) => only(statement.get(values)) : (values) => statement.all(values),
+      all: (values) => statement.all(values),
       run: (values) => statement.run(values),
       iterate: (values) => statement.iterate(values),
     };
