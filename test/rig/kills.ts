@@ -1,11 +1,11 @@
-/** Kills the real process under load, again and again. */
+/** Kills the real process under load, again and again. On PostgreSQL, a second replica takes half of the load meanwhile. */
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from '../../src/client/client.js';
 import { openEngine } from '../../src/ledger/engine/open.js';
 import { startAws } from './aws/account.js';
 import { serve } from './cli.js';
-import { newDatabase } from './database.js';
+import { newDatabase, POSTGRES } from './database.js';
 import { follow } from './follow.js';
 import { cloudConfig, ignitionConfig, incompressible } from './payloads.js';
 import { eventually, scratch, TOKEN } from './service.js';
@@ -32,27 +32,31 @@ export async function killUnderLoad(t, kills) {
   };
   let running = await serve(t, [], { cwd, env });
   const client = new Client({ url: running.url, token: TOKEN, retries: 0 });
+  const survivor = POSTGRES && new Client({ url: (await serve(t, [], { cwd, env })).url, token: TOKEN, retries: 0 });
   const cluster = await client.putCluster('soak', aws.spec());
   const read = (delivery) => follow(delivery, delivery.backend === 'local' ? undefined : aws.as('node'));
   let [count, handedOut, broken] = [0, 0, 0];
 
   for (let round = 0; round < kills; round++) {
     const waiting = [];
-    const work = async () => {
-      for (let turn = 0; turn < MAX_SUBMISSIONS_A_ROUND / WORKERS; turn++) {
+    let isKilled = false;
+    const work = async (_, worker) => {
+      const [submitter, reporter] = survivor && worker % 2 ? [survivor, client] : [client, survivor || client];
+      for (let turn = 0; turn < MAX_SUBMISSIONS_A_ROUND / WORKERS && !isKilled; turn++) {
         const [render, backend] = KINDS[count % KINDS.length];
         const [payload, machine] = [render(), `m${count++}`];
-        const delivery = await client.submit({ cluster: 'soak', machine }, payload, { backend });
+        const delivery = await submitter.submit({ cluster: 'soak', machine }, payload, { backend });
         handedOut++;
         // Every other one is ended at once, so that the kill finds the reaper at work too.
         if (turn % 2 === 0) waiting.push({ delivery, payload });
-        else await client.report(delivery, 'joined');
+        else await reporter.report(delivery, 'joined');
       }
     };
     const load = Promise.allSettled(Array.from({ length: WORKERS }, work));
     await eventually('the load to start', () => waiting.length > WORKERS / 2);
     await sleep((round * 37) % 200);
     await running.stop('SIGKILL');
+    isKilled = true;
     for (const { reason } of await load) if (reason && reason.code !== 'unreachable') throw reason;
 
     running = await serve(t, ['--listen', new URL(running.url).host], { cwd, env });

@@ -32,6 +32,13 @@ export async function eventually(what, look, timeoutMs = 75_000) {
   throw new Error(`gave up waiting for ${what}`);
 }
 
+/** A promise, `opened`, that a test resolves by calling `open`. */
+export function gate() {
+  let open;
+  const opened = new Promise((resolve) => (open = resolve));
+  return { opened, open };
+}
+
 /** One HTTP request. A Buffer goes as it is, and any other body as JSON. */
 export async function http(url, { method = 'GET', body, headers = {} } = {}) {
   const raw = body === undefined || Buffer.isBuffer(body);

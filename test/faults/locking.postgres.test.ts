@@ -1,0 +1,171 @@
+/** Which transactions wait for each other on PostgreSQL, and what a request hears while they do. */
+import { sql } from 'kysely';
+import pg from 'pg';
+import t from 'tap';
+import { openEngine } from '../../src/ledger/engine/open.js';
+import { openLedger } from '../../src/ledger/ledger.js';
+import { INDEPENDENT } from '../../src/ledger/scope.js';
+import { POSTGRES } from '../rig/database.js';
+import { cloudConfig } from '../rig/payloads.js';
+import { eventually, gate, startService } from '../rig/service.js';
+
+if (!POSTGRES) throw new Error('run this with `npm run test:postgres`');
+
+async function connect(t, { databaseUrl }) {
+  const client = new pg.Client(databaseUrl);
+  await client.connect();
+  t.teardown(() => client.end());
+  return client;
+}
+
+/** Stops a service, and opens its ledger twice with no background work. */
+async function twoLedgers(t, service) {
+  await service.stop();
+  const open = async () => {
+    const engine = await openEngine(service.databaseUrl);
+    t.teardown(() => engine.close());
+    return openLedger(engine, Date);
+  };
+  const [one, other, observer] = [await open(), await open(), await connect(t, service)];
+  const blockedBy = async (pid) =>
+    (await observer.query('select 1 from pg_stat_activity where $1 = any(pg_blocking_pids(pid))', [pid])).rowCount > 0;
+  /** Whether `second` has to wait while a transaction with the scope `first` is open. */
+  const hasToWait = async (first, second, work = async () => {}) => {
+    const [entered, leave] = [gate(), gate()];
+    const holding = one.database.write(first, async (tx) => {
+      await work(tx);
+      entered.open((await sql`select pg_backend_pid() as pid`.execute(tx.db)).rows[0].pid);
+      await leave.opened;
+    });
+    const pid = await entered.opened;
+    let isDone = false;
+    const trying = (typeof second === 'function' ? second() : other.database.write(second, async () => {})).then(
+      () => (isDone = true),
+    );
+    await eventually('the second to end or to wait', async () => isDone || (await blockedBy(pid)));
+    const waited = !isDone;
+    leave.open();
+    await Promise.all([holding, trying]);
+    return waited;
+  };
+  return { one, other, observer, hasToWait };
+}
+
+const slot = (name, cluster = 'default') => ({ cluster, kind: 'machine', name });
+
+await t.test('transactions wait for each other only if their rows overlap', async (t) => {
+  const service = await startService(t);
+  const { id } = (await service.submit('m', cloudConfig())).body;
+  const [{ name: object }] = await service.rows('objects');
+  const { hasToWait } = await twoLedgers(t, service);
+  const scopes = {
+    name: { slots: [slot('m')] },
+    batch: { slots: [slot('z'), slot('m')] },
+    delivery: { delivery: id },
+    object: { object, unguarded: 'upkeep' },
+    neighbour: { slots: [slot('n')] },
+    lock: { key: 'lock x', cluster: 'default' },
+    cluster: { cluster: 'default' },
+    elsewhere: { slots: [slot('m', 'other')] },
+    independent: INDEPENDENT,
+    everything: 'upkeep',
+  };
+  const sameName = ['name', 'batch', 'delivery', 'object'];
+  const inCluster = [...sameName, 'neighbour', 'lock'];
+  const overlap = (a, b) =>
+    a === 'everything' ||
+    (a === b && a !== 'independent') ||
+    (sameName.includes(a) && sameName.includes(b)) ||
+    (a === 'cluster' && inCluster.includes(b));
+  for (const first of Object.keys(scopes))
+    for (const second of Object.keys(scopes))
+      t.equal(
+        await hasToWait(scopes[first], scopes[second]),
+        overlap(first, second) || overlap(second, first),
+        `${first}, ${second}`,
+      );
+});
+
+await t.test('while a replica of an earlier release may be running, every transaction runs alone', async (t) => {
+  const { other, observer, hasToWait } = await twoLedgers(t, await startService(t));
+  const waitsAfter = async (change, until) => {
+    await observer.query(change, [until]);
+    await other.keys.lookForOlderReplicas();
+    return hasToWait({ slots: [slot('a')] }, { slots: [slot('b')] });
+  };
+  t.equal(
+    await waitsAfter("insert into replicas (id, key_ids, until) values ('old', '[]', $1)", Date.now() + 15_000),
+    true,
+  );
+  t.equal(await waitsAfter('update replicas set until = $1', Date.now() - 60_000), true, 'it may only have stalled');
+  t.equal(await waitsAfter('update replicas set until = $1', Date.now() - 600_000), false);
+});
+
+await t.test("a reaper's claim skips an object that another transaction is changing", async (t) => {
+  const service = await startService(t);
+  for (const name of ['a', 'b']) await service.submit(name, cloudConfig());
+  const [locked, free] = (await service.rows('objects')).map(({ name }) => name);
+  const { other, observer, hasToWait } = await twoLedgers(t, service);
+  await observer.query("update objects set state = 'erasing', due_at = 0");
+  let claimed;
+  const claim = async () => (claimed = await other.erasures.claim(10, [], (all) => all));
+  const change = ({ db }) => db.updateTable('objects').set({ round: 1 }).where('name', '=', locked).execute();
+  t.equal(await hasToWait({ object: locked, unguarded: 'upkeep' }, claim, change), false);
+  t.strictSame(
+    claimed.map(({ name }) => name),
+    [free],
+  );
+});
+
+await t.test('an audit record that commits late is still found by its time', async (t) => {
+  const { one, other, hasToWait } = await twoLedgers(t, await startService(t));
+  const record = (at) => ({ at, action: 'swept', actor: 'service', details: '{}' });
+  const add = (db, count, at) =>
+    db
+      .insertInto('audit')
+      .values(Array.from({ length: count }, () => record(at)))
+      .execute();
+  await one.database.write(INDEPENDENT, ({ db }) => add(db, 600, 1000));
+  while (await one.audit.indexTimes());
+  const later = async () => {
+    await other.database.write(INDEPENDENT, ({ db }) => add(db, 600, 1000));
+    while (await other.audit.indexTimes());
+  };
+  t.equal(await hasToWait(INDEPENDENT, later, ({ db }) => add(db, 1, 5)), true);
+  t.match(await one.audit.list({ until: 5, after: 0, limit: 10 }), [{ at: 5 }]);
+});
+
+await t.test('a ledger that is only busy is never called unusable', async (t) => {
+  const service = await startService(t);
+  const { body: first } = await service.submit('first', cloudConfig());
+  const names = Array.from({ length: 40 }, (_, index) => `m${index}`);
+  for (const name of names) await service.submit(name, cloudConfig());
+  const blocker = await connect(t, service);
+  await blocker.query('begin; lock table turns in exclusive mode');
+  const reports = names.map((name) =>
+    service.request('POST', `/v1/clusters/default/machines/${name}/report`, { outcome: 'joined' }),
+  );
+  t.equal((await service.request('GET', '/readyz')).status, 200);
+  t.equal((await service.client.get(first)).state, 'waiting', 'reads go on');
+  t.match(await Promise.race(reports), { status: 503, body: { code: 'busy' } });
+  await blocker.query('commit');
+  const answers = (await Promise.all(reports)).map(({ body }) => body.code ?? body.state);
+  t.strictSame([...new Set(answers)].sort(), ['busy', 'joined'], 'those that queued for a connection are served');
+  t.notMatch(service.log, 'ledger_unavailable');
+});
+
+await t.test('a transaction that PostgreSQL ended for stalling is run again', async (t) => {
+  const { one, observer } = await twoLedgers(t, await startService(t));
+  let runs = 0;
+  await one.database.write(INDEPENDENT, async ({ db }) => {
+    await db
+      .insertInto('settings')
+      .values({ name: `run ${++runs}`, value: 'x' })
+      .execute();
+    const [{ pid }] = (await sql`select pg_backend_pid() as pid`.execute(db)).rows;
+    const isGone = async () =>
+      (await observer.query('select 1 from pg_stat_activity where pid = $1', [pid])).rowCount === 0;
+    if (runs === 1) await eventually('PostgreSQL to end it', isGone);
+  });
+  t.strictSame((await observer.query("select name from settings where value = 'x'")).rows, [{ name: 'run 2' }]);
+});
