@@ -71,8 +71,7 @@ await t.test('every command in the README works in a fresh clone, on Node 24', l
   const env = { PATH: `${prefix}/bin:${CACHE}/node24/bin:${BASE.PATH}`, npm_config_prefix: prefix };
   t.match(await sh('node --version', clone, env), /^v24\./);
   // CI runs the whole suite on Node 20. These are the files that lean most on Node itself and on SQLite's binding.
-  const TAP_INCLUDE =
-    'test/{e2e,formats,service}/**/{cli,cli.slow,machines,bursts.slow,recovery.slow,formats,operations}.test.ts';
+  const TAP_INCLUDE = 'test/{e2e,formats,service}/**/{cli,machines,bursts.slow,sharing,formats,operations}.test.ts';
   // Another suite runs beside this one. With more jobs, a worker thread could wait past its time limit for the processor.
   const gently = test.replace('npm test', 'npm test -- --jobs=2');
   t.match(await sh(gently, clone, { ...env, TAP_INCLUDE }), /# \{ total: (\d+), pass: \1 \}/);

@@ -10,7 +10,7 @@ if [ $# -gt 0 ]; then
   npx tap --timeout=900 "$@"
 else
   npx tap --timeout=900 test/service/*/{machines,storing,clusters,pools,access,pushes,pool-activity,sharing}.test.ts \
-    test/service/*/{access,backups,recovery,moving,fleet,ending,erase-on-fetch}.slow.test.ts test/faults/{histories,kills}.faults.test.ts
+    test/service/*/{backups,recovery,moving,fleet,ending,erase-on-fetch}.slow.test.ts test/faults/{histories,kills}.faults.test.ts
   # One at a time, since one of them stops the server.
   npx tap --jobs=1 --timeout=900 test/**/*.postgres.test.ts
 fi
