@@ -38,6 +38,10 @@ const AUDIT: Case[] = [
   ['audit, a period with no record', 'all', `since=${at(-1)}&until=${at(-0.5)}`, 0],
   ['audit, a name', 'all', 'name=md-0-999999999500', 1],
   ['audit, a name in a cluster', 'all', 'cluster=team-0&name=md-0-999999999500', 1],
+  ['audit, a name that every cluster has', 'all', 'name=workers', 100],
+  ['audit, that name in a small cluster', 'all', 'cluster=small&name=workers', 4],
+  ['audit, the last few records', 'all', `since=${at(1)}&limit=3`, 3],
+  ['audit, a token for one small cluster', 'small', 'allClusters=true', 11],
   ['audit, a large cluster', 'all', 'cluster=team-1', 100],
   ['audit, a large cluster since the middle', 'all', `cluster=team-1&since=${at(0.3)}`, 100],
   ['audit, a small cluster', 'all', 'cluster=small', 11],
@@ -61,7 +65,7 @@ async function prepare(scope: Scope, url: string, records: number): Promise<Reco
     const made = await service.must('POST', '/v1/tokens', {
       name,
       clusters,
-      actions: name === 'all' ? ['admin'] : ['read'],
+      actions: name === 'all' ? ['admin'] : ['read', 'audit'],
     });
     const caller = new Caller(service.url, { authorization: `Bearer ${json<{ token: string }>(made).token}` });
     scope.teardown(() => caller.close());

@@ -6,19 +6,27 @@ import type { Row, Scope } from './rig/scope.js';
 import { startService } from './rig/service.js';
 import { besideVault, startVault } from './rig/vault.js';
 
+const CASES = [
+  { what: 'one replica', replicas: 1, clusters: 1, wantedRatio: 1.5 },
+  { what: 'two replicas', replicas: 2, clusters: 1 },
+  { what: 'one replica, 32 clusters', replicas: 1, clusters: 32 },
+];
+
 export async function* measure(scope: Scope): AsyncIterable<Row> {
   const body = submission();
-  for (const count of [1, 2]) {
+  for (const { what, replicas, clusters, wantedRatio } of CASES) {
     const flags = ['--database-url', await newDatabase(scope.folder())];
     const before = await countTransactions();
     const first = await startService(scope, flags);
-    const second = count === 2 ? await startService(scope, flags) : first;
+    const second = replicas === 2 ? await startService(scope, flags) : first;
+    for (let index = 0; index < clusters; index++)
+      await first.must('PUT', `/v1/clusters/c${index}`, { provider: 'local' });
     const wrap = await startVault(scope);
     let submissions = 0;
     yield* await besideVault(
-      count === 1 ? 'one replica' : 'two replicas',
-      count === 1 ? 1.5 : undefined,
-      () => (submissions++ % 2 ? first : second).submit(body),
+      what,
+      wantedRatio,
+      () => (submissions++ % 2 ? first : second).submit(body, `c${submissions % clusters}`),
       () => wrap(body),
     );
     await scope.close();

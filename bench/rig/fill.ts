@@ -48,7 +48,7 @@ export async function fill(url: string, records: number): Promise<void> {
         select ${id}, 'fetched', 'node-' || n, 1, ${time} from numbers`,
       sql`${numbers} insert into audit (at, action, actor, cluster, name, delivery_id, details)
         select ${time}, 'submitted', 'admin', case when n between 21 and 30 then 'small' when n > ${sql.lit(records - 200)}
-          then 'removed' else 'team-' || (n % 4) end, 'md-0-' || ${id}, ${id}, '{}' from numbers`,
+          then 'removed' else 'team-' || (n % 4) end, case when n % 3 = 0 then 'workers' else 'md-0-' || ${id} end, ${id}, '{}' from numbers`,
     ];
     for (const statement of statements) await run(statement);
   }

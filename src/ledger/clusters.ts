@@ -1,3 +1,4 @@
+import { type RawBuilder, sql } from 'kysely';
 import {
   changedFields,
   type Cluster,
@@ -7,6 +8,7 @@ import {
   usesReceipts,
 } from '../model/cluster.js';
 import type { Slot } from '../model/delivery.js';
+import type { Kind } from '../model/terms.js';
 import { Batcher } from '../runtime/batcher.js';
 import { backoffMs } from '../runtime/retries.js';
 import { audit } from './admin/audit.js';
@@ -25,6 +27,15 @@ export interface ClusterSite {
 
 /** A site that its cluster has stopped using, and whose objects are all erased. The reaper can remove it. */
 export type RetiredSite = ClusterSite;
+
+export interface ReceiptUser {
+  name: string;
+  /** Whether a machine is waiting. */
+  hasMachine: boolean;
+  hasPool: boolean;
+  /** Roughly when something last happened in the cluster. */
+  activeAt: number;
+}
 
 const RELEASE_BATCH = 100;
 /** With more patterns than this, it is faster to read every cluster. */
@@ -172,27 +183,26 @@ export class Clusters {
     return (await this.database.read((db) => db.selectFrom('sites').selectAll().execute())).map(toSite);
   }
 
-  /** Returns the clusters that may use receipts, and whether each has a waiting machine. It parses no cluster's settings. */
-  async receiptUsers(): Promise<{ name: string; isWaiting: boolean }[]> {
+  /** Returns the clusters that may use receipts. It parses no cluster's settings, so it is fast even for thousands. */
+  async receiptUsers(): Promise<ReceiptUser[]> {
+    const waiting = (kind: Kind): RawBuilder<string | null> => sql`(select kind from deliveries
+      where state = 'waiting' and cluster = clusters.name and kind = ${kind} order by deliveries.name limit 1)`;
+    // With `=`, PostgreSQL may search the whole audit backwards. With this order, only the clusters' index fits.
+    const lastRecord = sql<number | null>`(select at from audit
+      where cluster <= clusters.name order by cluster desc, seq desc limit 1)`;
     const rows = await this.database.read((db) =>
       db
         .selectFrom('clusters')
-        .select((eb) => [
-          'name',
-          eb
-            .selectFrom('deliveries')
-            .select('deliveries.kind')
-            .where('deliveries.state', '=', 'waiting')
-            .whereRef('cluster', '=', 'clusters.name')
-            .where('kind', '=', 'machine')
-            .orderBy('deliveries.name')
-            .limit(1)
-            .as('waiting'),
-        ])
+        .select(['name', waiting('machine').as('machine'), waiting('pool').as('pool'), lastRecord.as('at')])
         .where('spec', 'like', '%receipts%')
         .execute(),
     );
-    return rows.map(({ name, waiting }) => ({ name, isWaiting: waiting !== null }));
+    return rows.map(({ name, machine, pool, at }) => ({
+      name,
+      hasMachine: machine !== null,
+      hasPool: pool !== null,
+      activeAt: at ?? 0,
+    }));
   }
 
   /**

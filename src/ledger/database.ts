@@ -40,7 +40,8 @@ interface Common {
   /** How many calls of `until` are waiting. */
   polling: number;
   parts: Map<unknown, unknown>;
-  hasOlderReplicas: boolean;
+  /** A replica of an earlier release may be writing until this time. */
+  olderReplicasUntil: number;
 }
 
 /** Adds four things to an engine: a clock, the actor for the audit, the guard for exported clusters, and a way to wait for commits. */
@@ -49,7 +50,7 @@ export class Database {
     readonly engine: Engine,
     readonly clock: Clock,
     readonly actor: Actor = SERVICE_ACTOR,
-    private readonly common: Common = { listeners: new Map(), polling: 0, parts: new Map(), hasOlderReplicas: false },
+    private readonly common: Common = { listeners: new Map(), polling: 0, parts: new Map(), olderReplicasUntil: 0 },
     readonly capacity = new Capacity(engine),
   ) {}
 
@@ -66,8 +67,8 @@ export class Database {
   }
 
   /** A replica of an earlier release does not lock its rows. While one may be running, every transaction here runs alone. */
-  noteOlderReplicas(areRunning: boolean): void {
-    this.common.hasOlderReplicas = areRunning;
+  noteOlderReplica(until: number): void {
+    this.common.olderReplicasUntil = Math.max(this.common.olderReplicasUntil, until);
   }
 
   read<T>(work: (db: Db) => Promise<T>): Promise<T> {
@@ -95,7 +96,7 @@ export class Database {
       });
     };
     const named = typeof scope === 'string' ? undefined : scope;
-    const rows = this.common.hasOlderReplicas ? undefined : named;
+    const rows = this.clock.now() < this.common.olderReplicasUntil ? undefined : named;
     const result = await this.engine.write(run, { rows, urgent: named?.urgent });
     for (const topic of topics) this.common.listeners.get(topic)?.forEach((listener) => listener());
     return result;

@@ -38,8 +38,8 @@ export interface ClusterSpec {
 }
 
 /**
- * Everything that is needed to reach a backend again later. Code outside its provider should read only `provider` and
- * `origin`.
+ * Everything that is needed to reach a backend again later. Code outside its provider can rely only on `provider`
+ * and `origin`. It may compare `region`, `endpoints` and `bucket`, which not every provider has.
  */
 export interface Location {
   provider: ProviderName;
@@ -126,4 +126,17 @@ export function changedFields(before: unknown, after: unknown, path: string[] = 
   const keys = Object.keys({ ...one, ...other }).sort();
   if (keys.length === 0) return [path.join('.')];
   return keys.flatMap((key) => changedFields(one[key], other[key], [...path, key]));
+}
+
+/** Clusters in one lane are reached through the same endpoints. If a call for one of them hangs, the others' may hang too. */
+export function laneOf({
+  provider,
+  region,
+  endpoints,
+}: {
+  provider: string;
+  region?: unknown;
+  endpoints?: unknown;
+}): string {
+  return JSON.stringify([provider, region, endpoints]);
 }

@@ -7,7 +7,7 @@ import type { Lease, Lock } from '../ledger/locks.js';
 import { withNeighbours } from '../ledger/neighbours.js';
 import { byEitherRoute } from '../ledger/reroute.js';
 import type { Erasable, Providers } from '../model/backend.js';
-import type { Location } from '../model/cluster.js';
+import { laneOf, type Location } from '../model/cluster.js';
 import { describeError, explainError } from '../model/errors.js';
 import { type BackendName, isBastionKind, PUSH_BACKEND } from '../model/terms.js';
 import { JobQueue } from '../runtime/job-queue.js';
@@ -33,8 +33,9 @@ const DUE_TIMES_EVERY_MS = 15_000;
 const OLDER_RELEASES_EVERY_MS = 60_000;
 const PRUNE_EVERY_MS = 60_000;
 const SUMMARIES_EVERY_MS = 5000;
-/** For each kind of job that the reaper runs for single clusters. */
+/** For each lane, and each kind of job that the reaper runs for single clusters. */
 const JOBS_AT_ONCE = 8;
+const URGENT_POLLS_AT_ONCE = 32;
 
 /** The lock that requests take to change the cluster. */
 const removalLock = (cluster: string): Lock => ({ name: clusterTopic(cluster), scope: 'upkeep' });
@@ -60,9 +61,10 @@ export class Reaper {
   readonly #deletes = new Map<string, Erasure>();
   /** Background jobs under way, by name. */
   readonly #jobs = new Set<string>();
-  /** Each kind of job has its own queue, so that polls never delay an expiry or a removal. */
+  /** Each kind of job has its own queue, so that polls never delay an expiry, and quiet clusters never delay busy ones. */
   readonly #queues = {
-    poll: new JobQueue(JOBS_AT_ONCE),
+    urgent: new JobQueue(URGENT_POLLS_AT_ONCE),
+    quiet: new JobQueue(JOBS_AT_ONCE),
     expiry: new JobQueue(JOBS_AT_ONCE),
     removal: new JobQueue(JOBS_AT_ONCE),
   };
@@ -125,9 +127,25 @@ export class Reaper {
     this.#spawn(job().finally(() => this.#jobs.delete(name)));
   }
 
+  /**
+   * Like `#once`, but waits a moment for the job, and returns whether it has succeeded. So a job that has to wait for one
+   * cluster's lock does not delay the erasures of the others.
+   */
+  #briefly(name: string, job: () => Promise<unknown>): Promise<boolean> {
+    if (this.#jobs.has(name)) return Promise.resolve(false);
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, TICK_MS, false);
+      this.#once(name, () =>
+        job()
+          .then(() => resolve(true))
+          .finally(() => (clearTimeout(timer), resolve(false))),
+      );
+    });
+  }
+
   /** Like `#once`, for a job that thousands of clusters may need at the same time. */
-  #queue(queue: JobQueue, name: string, job: () => Promise<void>): void {
-    this.#once(name, () => queue.run(() => (this.#stopped ? Promise.resolve() : job())));
+  #queue(queue: JobQueue, lane: string, name: string, job: () => Promise<void>): void {
+    this.#once(name, () => queue.run(lane, () => (this.#stopped ? Promise.resolve() : job())));
   }
 
   #every(name: string, intervalMs: number, job: () => Promise<void>): void {
@@ -151,11 +169,20 @@ export class Reaper {
   }
 
   async #pollReceipts(): Promise<void> {
-    const schedule = this.#receiptSchedule;
-    for (const cluster of schedule.due(await this.context.ledger.clusters.receiptUsers()))
-      this.#queue(this.#queues.poll, `receipts ${cluster}`, async () =>
-        schedule.note(cluster, await this.#receipts.poll(cluster)),
-      );
+    const { clusters } = this.context.ledger;
+    const due = this.#receiptSchedule.due(await clusters.receiptUsers());
+    for (const kind of ['urgent', 'quiet'] as const) {
+      for (const site of due[kind].length > 0 ? await clusters.withReceipts(due[kind]) : []) {
+        this.#queue(
+          this.#queues[kind],
+          laneOf(site.location),
+          `${kind} receipts ${site.cluster} ${site.id}`,
+          async () => {
+            if (await this.#receipts.poll(site)) this.#receiptSchedule.noteReceipts(site.cluster);
+          },
+        );
+      }
+    }
   }
 
   #sweep(): Promise<void> {
@@ -186,14 +213,14 @@ export class Reaper {
   async #pass(): Promise<number> {
     const { ledger, clock } = this.context;
     const nextExpiry = await this.#expire();
-    await ledger.attempts.abandonUnclaimed();
+    await this.#briefly('abandon', () => ledger.attempts.abandonUnclaimed());
     const claimed = await this.#startDeletes();
     for (const name of await ledger.clusters.unfinishedRemovals())
-      this.#queue(this.#queues.removal, `release ${name}`, () =>
+      this.#queue(this.#queues.removal, 'ledger', `release ${name}`, () =>
         ledger.locks.ifFree(removalLock(name), () => ledger.clusters.finishRemoval(name)),
       );
     for (const site of await ledger.clusters.retiredSites())
-      this.#queue(this.#queues.removal, `remove ${site.cluster}`, () => this.#removeSite(site));
+      this.#queue(this.#queues.removal, laneOf(site.location), `remove ${site.cluster}`, () => this.#removeSite(site));
     this.#every('verify', VERIFY_EVERY_MS, () => verifyRestored(this.context));
     this.#every('prune', PRUNE_EVERY_MS, () => this.#prune());
     this.#every('leftovers', OLDER_RELEASES_EVERY_MS, () => ledger.erasures.finishLeftovers());
@@ -214,9 +241,12 @@ export class Reaper {
     const exceptClusters = [...new Set(sites.map(({ cluster }) => cluster))];
     for (const name of exceptClusters) {
       const own = sites.filter(({ cluster }) => cluster === name);
-      this.#queue(this.#queues.expiry, `expire ${name}`, () => this.#expireAfterReceipts(name, own, by));
+      this.#queue(this.#queues.expiry, own.map(({ location }) => laneOf(location)).join(), `expire ${name}`, () =>
+        this.#expireAfterReceipts(name, own, by),
+      );
     }
-    if (overdue.length > exceptClusters.length) await deliveries.expireDue(by, { exceptClusters });
+    const expire = (): Promise<unknown> => deliveries.expireDue(by, { exceptClusters });
+    if (overdue.length > exceptClusters.length && !(await this.#briefly('expire', expire))) return Infinity;
     return (await deliveries.nextExpiry({ exceptClusters })) ?? Infinity;
   }
 

@@ -55,23 +55,19 @@ export class ReceiptCollector {
   constructor(private readonly context: ReaperContext) {}
 
   /**
-   * Collects a cluster's receipts, unless they are already being collected. Returns false if it has none. A store's
-   * failure is logged, not thrown.
+   * Collects a site's receipts, unless they are already being collected. Returns false if it has none. A failure is logged,
+   * not thrown.
    */
-  async poll(cluster: string): Promise<boolean> {
-    const { ledger } = this.context;
-    let hasAny = false;
-    for (const site of await ledger.clusters.withReceipts([cluster])) {
-      try {
-        // Most polls find nothing. They take no lock, so they write nothing to the ledger.
-        if (!(await byEitherRoute(this.context, site, (route) => this.#hasReceipts(cluster, route)))) continue;
-        await ledger.locks.ifFree(lockOf(site), (lease) => this.#collectSite(site, lease));
-        hasAny = true;
-      } catch (error) {
-        this.#warn(cluster, error);
-      }
+  async poll(site: ClusterSite): Promise<boolean> {
+    try {
+      // Most polls find nothing. They take no lock, so they write nothing to the ledger.
+      if (!(await byEitherRoute(this.context, site, (route) => this.#hasReceipts(site.cluster, route)))) return false;
+      await this.context.ledger.locks.ifFree(lockOf(site), (lease) => this.#collectSite(site, lease));
+      return true;
+    } catch (error) {
+      this.#warn(site.cluster, error);
+      return false;
     }
-    return hasAny;
   }
 
   async #hasReceipts(cluster: string, location: Location): Promise<boolean> {

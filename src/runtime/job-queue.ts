@@ -6,22 +6,24 @@ const SLOW_MS = 2000;
 const SLOW_JOBS_FACTOR = 16;
 
 /**
- * Runs background jobs in order, a few at a time, so that they leave room for requests. A slow job gives its place to
- * the next one. So a few stores that hang do not delay the jobs of all other clusters.
+ * Runs background jobs a few at a time, so that they leave room for requests. Each lane has its own order and its own
+ * limit, so an endpoint that hangs delays only its own lane. A slow job gives its place to the next one, so one store that
+ * hangs does not stop the rest of its lane.
  */
 export class JobQueue {
-  readonly #active: LimitFunction;
-  readonly #all: LimitFunction;
+  readonly #lanes = new Map<string, { active: LimitFunction; all: LimitFunction }>();
 
-  constructor(atOnce: number) {
-    this.#active = pLimit(atOnce);
-    this.#all = pLimit(atOnce * SLOW_JOBS_FACTOR);
-  }
+  constructor(private readonly atOnce: number) {}
 
-  run(job: () => Promise<void>): Promise<void> {
-    return this.#all(async () => {
+  run(lane: string, job: () => Promise<void>): Promise<void> {
+    const limits = this.#lanes.get(lane) ?? {
+      active: pLimit(this.atOnce),
+      all: pLimit(this.atOnce * SLOW_JOBS_FACTOR),
+    };
+    this.#lanes.set(lane, limits);
+    return limits.all(async () => {
       const leave = await new Promise<() => void>(
-        (enter) => void this.#active(() => new Promise<void>((left) => enter(left))),
+        (enter) => void limits.active(() => new Promise<void>((left) => enter(left))),
       );
       const timer = setTimeout(leave, SLOW_MS);
       try {

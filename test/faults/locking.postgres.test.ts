@@ -19,12 +19,12 @@ async function connect(t, { databaseUrl }) {
 }
 
 /** Stops a service, and opens its ledger twice with no background work. */
-async function twoLedgers(t, service) {
+async function twoLedgers(t, service, clock = Date) {
   await service.stop();
   const open = async () => {
     const engine = await openEngine(service.databaseUrl);
     t.teardown(() => engine.close());
-    return openLedger(engine, Date);
+    return openLedger(engine, clock);
   };
   const [one, other, observer] = [await open(), await open(), await connect(t, service)];
   const blockedBy = async (pid) =>
@@ -87,19 +87,64 @@ await t.test('transactions wait for each other only if their rows overlap', asyn
 });
 
 await t.test('while a replica of an earlier release may be running, every transaction runs alone', async (t) => {
-  const { other, observer, hasToWait } = await twoLedgers(t, await startService(t));
-  const waitsAfter = async (change, until) => {
-    await observer.query(change, [until]);
+  let now = Date.now();
+  const { other, observer, hasToWait } = await twoLedgers(t, await startService(t), { now: () => now });
+  const waits = async () => {
     await other.keys.lookForOlderReplicas();
     return hasToWait({ slots: [slot('a')] }, { slots: [slot('b')] });
   };
-  t.equal(
-    await waitsAfter("insert into replicas (id, key_ids, until) values ('old', '[]', $1)", Date.now() + 15_000),
-    true,
-  );
-  t.equal(await waitsAfter('update replicas set until = $1', Date.now() - 60_000), true, 'it may only have stalled');
-  t.equal(await waitsAfter('update replicas set until = $1', Date.now() - 600_000), false);
+  await observer.query("insert into replicas (id, key_ids, until) values ('old', '[]', $1)", [now + 15_000]);
+  t.equal(await waits(), true);
+  await observer.query('delete from replicas');
+  now += 60_000;
+  t.equal(await waits(), true, 'it may only have stalled');
+  now += 300_000;
+  t.equal(await waits(), false);
 });
+
+await t.test('a long transaction on one cluster holds up neither claims nor other clusters', async (t) => {
+  const { one, other } = await twoLedgers(t, await startService(t));
+  const [entered, order] = [gate(), []];
+  const long = one.database.write({ cluster: 'default' }, async ({ db }) => {
+    entered.open();
+    // Keep the transaction active, as an import does.
+    await eventually('the other work', async () => (await sql`select 1`.execute(db), order.length === 2), 12_000);
+  });
+  await entered.opened;
+  const write = (scope, name) => other.database.write(scope, async () => void order.push(name));
+  const blocked = Array.from({ length: 8 }, (_, index) => write({ slots: [slot(`m${index}`)] }, 'blocked'));
+  blocked.push(write('upkeep', 'blocked'), write({ key: 'lock x', cluster: 'default' }, 'blocked'));
+  await Promise.all([
+    write({ key: 'lock x', unguarded: 'begun', urgent: true }, 'renewal'),
+    write({ slots: [slot('m', 'other')] }, 'other cluster'),
+  ]);
+  await Promise.all([long, ...blocked]);
+  t.strictSame(
+    order.slice(2),
+    Array.from(blocked, () => 'blocked'),
+  );
+});
+
+await t.test(
+  'a server with few free connections is used as far as it goes, and one with none is unusable',
+  async (t) => {
+    const service = await startService(t);
+    const { observer } = await twoLedgers(t, service);
+    const url = new URL(service.databaseUrl);
+    url.username = `few_${process.pid}`;
+    await observer.query(`create role ${url.username} login connection limit 2`);
+    const { rows } = await observer.query('select current_schema() as name');
+    await observer.query(`grant all on schema ${rows[0].name} to ${url.username}`);
+    await observer.query(`grant all on all tables in schema ${rows[0].name} to ${url.username}`);
+    const engine = await openEngine(url.href);
+    t.teardown(() => engine.close());
+    const slowly = (db) => sql`select pg_sleep(0.01)`.execute(db);
+    await t.resolves(
+      Promise.all(Array.from({ length: 40 }, () => engine.write(slowly, { rows: { independent: true } }))),
+    );
+    await t.rejects(openEngine(url.href), { code: 'ledger_unavailable', message: /53300/ });
+  },
+);
 
 await t.test("a reaper's claim skips an object that another transaction is changing", async (t) => {
   const service = await startService(t);
@@ -150,7 +195,11 @@ await t.test('a ledger that is only busy is never called unusable', async (t) =>
   t.match(await Promise.race(reports), { status: 503, body: { code: 'busy' } });
   await blocker.query('commit');
   const answers = (await Promise.all(reports)).map(({ body }) => body.code ?? body.state);
-  t.strictSame([...new Set(answers)].sort(), ['busy', 'joined'], 'those that queued for a connection are served');
+  t.strictSame(
+    [answers.includes('joined'), new Set(answers).size],
+    [true, 2],
+    'those that queued for a connection are served',
+  );
   t.notMatch(service.log, 'ledger_unavailable');
 });
 

@@ -21,26 +21,25 @@ export interface SeqRange {
   before?: number;
 }
 
-/** Returns the ranges that hold every record of the period whose `seq` is above `after`, in order. */
-export async function rangesOf(db: Db, after: number, since?: number, until?: number): Promise<SeqRange[]> {
-  if (since === undefined && until === undefined) return [{ after }];
-  const spans = db.selectFrom('audit_spans').select('span').limit(1);
-  let inPeriod = spans.where('span', '>=', Math.floor(after / SPAN_RECORDS));
-  if (since !== undefined) inPeriod = inPeriod.where('latest', '>=', since);
-  if (until !== undefined) inPeriod = inPeriod.where('earliest', '<=', until);
-  const { first, last, newest } = await db
-    .selectNoFrom([
-      inPeriod.orderBy('span').as('first'),
-      inPeriod.orderBy('span', 'desc').as('last'),
-      spans.orderBy('span', 'desc').as('newest'),
-    ])
-    .executeTakeFirstOrThrow();
-  if (newest === null) return [{ after }];
-  const from = (span: number): number => Math.max(after, span * SPAN_RECORDS - 1);
-  const newer = { after: from(newest + 1) };
-  if (first === null || last === null) return [newer];
-  if (last === newest) return [{ after: from(first) }];
-  return [{ after: from(first), before: (last + 1) * SPAN_RECORDS }, newer];
+/** Yields the ranges that hold every record of the period whose `seq` is above `after`, in order. */
+export async function* rangesOf(db: Db, after: number, since?: number, until?: number): AsyncIterable<SeqRange> {
+  if (since === undefined && until === undefined) return yield { after };
+  const inPeriod = sql`latest >= ${since ?? 0} and earliest <= ${until ?? Number.MAX_SAFE_INTEGER}`;
+  const startOf = (span: number): number => Math.max(after, span * SPAN_RECORDS - 1);
+  for (let from = Math.floor(after / SPAN_RECORDS); ;) {
+    // The next run of spans that touch the period is from `first` until before `beyond`.
+    const { rows } = await sql<Record<'first' | 'beyond' | 'newest', number | null>>`
+      with run as (select span from audit_spans where span >= cast(${from} as bigint) and ${inPeriod} order by span limit 1)
+      select (select span from run) as first, (select max(span) from audit_spans) as newest, (
+        select span from audit_spans where span > (select span from run) and not (${inPeriod}) order by span limit 1
+      ) as beyond`.execute(db);
+    const { first = null, beyond = null, newest = null } = rows[0] ?? {};
+    // The records that have no span yet could be from any time.
+    if (first === null) return yield { after: startOf(Math.max(from, (newest ?? -1) + 1)) };
+    if (beyond === null) return yield { after: startOf(first) };
+    yield { after: startOf(first), before: beyond * SPAN_RECORDS };
+    from = beyond;
+  }
 }
 
 /** Reads the next spans that have a later record behind them, and says whether any `seq` up to their end is missing. */

@@ -1,5 +1,6 @@
 import { type Insertable, type Selectable, sql } from 'kysely';
 import type { AuditRecord } from '../../model/access.js';
+import { clustersMatching } from '../cluster-patterns.js';
 import type { Database, Tx } from '../database.js';
 import type { Db } from '../engine.js';
 import type { Tables } from '../schema.js';
@@ -29,10 +30,13 @@ export interface AuditExtent {
 }
 
 const PRUNE_BATCH = 1000;
+/** With more clusters than this, one pass over the audit is usually faster than a query for each. */
+const MAX_MERGED_CLUSTERS = 20;
 
 /** The cluster's name, hidden from its index, so that the database does not choose that index. */
 const CLUSTER = sql<string>`(cluster || '')`;
 
+type AuditRow = Selectable<Tables['audit']>;
 type About = { cluster?: string; name?: string; id?: string };
 
 export function auditRow(
@@ -63,25 +67,29 @@ export async function audit(tx: Tx, action: string, about: About, details: objec
     .execute();
 }
 
-function selectRecords(
-  db: Db,
-  filter: AuditFilter,
-  { after, before }: SeqRange,
-): Promise<Selectable<Tables['audit']>[]> {
+function selectRecords(db: Db, filter: AuditFilter, { after, before }: SeqRange): Promise<AuditRow[]> {
   const { cluster, name, patterns, actions, since, until, limit } = filter;
   let query = db.selectFrom('audit').selectAll().where('seq', '>', after);
   if (before !== undefined) query = query.where('seq', '<', before);
   // With `=`, PostgreSQL may read the whole audit in order of `seq`, in the hope of filling the page soon. With a list
-  // and this order, only the column's own index fits.
-  if (name) query = query.where('name', 'in', [name, name]).orderBy('name');
-  else if (cluster) query = query.where('cluster', 'in', [cluster, cluster]).orderBy('cluster');
-  if (name && cluster) query = query.where(CLUSTER, '=', cluster);
+  // and this order, only an index that starts with the column fits.
+  if (cluster) query = query.where('cluster', 'in', [cluster, cluster]).orderBy('cluster');
+  if (name)
+    query = (cluster ? query.where('name', '=', name) : query.where('name', 'in', [name, name])).orderBy('name');
   // A cluster's name has no character that is special to `like`.
   if (patterns) query = query.where((eb) => eb.or(patterns.map((one) => eb(CLUSTER, 'like', one.replace('*', '%')))));
   if (actions) query = query.where('action', 'in', actions);
   if (since) query = query.where('at', '>=', since);
   if (until !== undefined) query = query.where('at', '<=', until);
   return query.orderBy('seq').limit(limit).execute();
+}
+
+/** Splits a filter whose patterns match only a few clusters into one filter for each, so that it can use their index. */
+async function byCluster(db: Db, filter: AuditFilter): Promise<AuditFilter[]> {
+  const { patterns, ...rest } = filter;
+  if (!patterns || patterns.includes('*')) return [filter];
+  const clusters = await clustersMatching(db, 'audit', patterns);
+  return clusters.length > MAX_MERGED_CLUSTERS ? [filter] : clusters.map((cluster) => ({ ...rest, cluster }));
 }
 
 export class Audit {
@@ -94,12 +102,13 @@ export class Audit {
 
   async list(filter: AuditFilter): Promise<AuditRecord[]> {
     const rows = await this.database.read(async (db) => {
-      const found: Selectable<Tables['audit']>[] = [];
-      for (const range of await rangesOf(db, filter.after, filter.since, filter.until)) {
-        const limit = filter.limit - found.length;
-        if (limit > 0) found.push(...(await selectRecords(db, { ...filter, limit }, range)));
+      const filters = await byCluster(db, filter);
+      const found: AuditRow[] = [];
+      for await (const range of rangesOf(db, filter.after, filter.since, filter.until)) {
+        for (const one of filters) found.push(...(await selectRecords(db, one, range)));
+        if (found.length >= filter.limit) break;
       }
-      return found;
+      return found.sort((a, b) => a.seq - b.seq).slice(0, filter.limit);
     });
     return rows.map(({ seq, at, action, actor, ...row }) => ({
       seq,

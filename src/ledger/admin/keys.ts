@@ -85,10 +85,7 @@ export class Keys {
     return this.database.write(KEYS, async (tx) => {
       const { db, now } = tx;
       const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS, locking: 1 as const };
-      await db
-        .deleteFrom('replicas')
-        .where('until', '<=', now - OLDER_REPLICA_MS)
-        .execute();
+      await db.deleteFrom('replicas').where('until', '<=', now).execute();
       await db
         .insertInto('replicas')
         .values({ id: replica, ...alive })
@@ -110,11 +107,10 @@ export class Keys {
 
   /** Tells the database whether a replica of an earlier release may be running. None can start on this schema. */
   async lookForOlderReplicas(): Promise<void> {
-    const since = this.database.clock.now() - OLDER_REPLICA_MS;
     const older = await this.database.read((db) =>
-      db.selectFrom('replicas').select('id').where('locking', 'is', null).where('until', '>', since).execute(),
+      db.selectFrom('replicas').select('until').where('locking', 'is', null).execute(),
     );
-    this.database.noteOlderReplicas(older.length > 0);
+    for (const { until } of older) this.database.noteOlderReplica(until + OLDER_REPLICA_MS);
   }
 
   async leave(replica: string): Promise<void> {

@@ -10,9 +10,9 @@
  * queries, or choose these indexes for other queries.
  */
 import { type RawBuilder, sql } from 'kysely';
-import { matchesAny } from '../../model/access.js';
 import { type DeliveryRecord, KINDS } from '../../model/delivery.js';
 import { type Kind, NEVER, type State, STATES, STORAGE_STATES, type StorageState } from '../../model/terms.js';
+import { clustersMatching } from '../cluster-patterns.js';
 import type { Database } from '../database.js';
 import { type Db, isPostgres, tableOf } from '../engine.js';
 import { isOverdueProbe, toRecords } from './rows.js';
@@ -129,24 +129,11 @@ class PageSearch {
     return found;
   }
 
-  /** Returns the filter's clusters. A removed cluster still has records, so a prefix is matched against the records. */
-  async #clusters(): Promise<string[]> {
-    const { clusters } = this.filter;
-    if (!clusters.some((pattern) => pattern.endsWith('*'))) return [...new Set(clusters)];
-    // This jumps through an index from each cluster to the next. `select distinct` would read every record.
-    const { rows } = await sql<{ name: string }>`
-      with recursive found (name) as (
-        select min(cluster) from deliveries
-        union all
-        select (select min(cluster) from deliveries where cluster > found.name) from found where name is not null
-      ) select name from found where name is not null`.execute(this.db);
-    return rows.map(({ name }) => name).filter((name) => matchesAny(clusters, name));
-  }
-
   async inStreams(): Promise<Position[]> {
     const streams = await this.#withDeliveries(STREAM, streamsOf(this.filter));
     if (streams.length === 0 || this.filter.clusters.includes('*')) return this.#merge(STREAM, streams);
-    const inClusters = (await this.#clusters()).flatMap((cluster) => streams.map((stream) => `${cluster} ${stream}`));
+    const clusters = await clustersMatching(this.db, 'deliveries', this.filter.clusters);
+    const inClusters = clusters.flatMap((cluster) => streams.map((stream) => `${cluster} ${stream}`));
     return this.#merge(CLUSTER_STREAM, await this.#withDeliveries(CLUSTER_STREAM, inClusters));
   }
 

@@ -5,31 +5,41 @@ import { BootdropError } from '../../model/errors.js';
 import { backoffMs } from '../../runtime/retries.js';
 import type { Db, Engine, WriteOptions } from '../engine.js';
 import type { Tables } from '../schema.js';
-import { ConnectionQueue } from './connection-queue.js';
+import { ConnectionQueue, type Place } from './connection-queue.js';
 import { type Locking, lockingOf } from './postgres-locks.js';
 
 /** Reads have connections of their own, so that they never wait behind a transaction that waits for a lock. */
 const CONNECTIONS = { reads: 4, writes: 6 };
 const CONNECT_TIMEOUT_MS = 5000;
 const QUERY_TIMEOUT_MS = 15_000;
-/** Shorter than a query's time limit, so that a wait for a lock is not taken for a database that does not answer. */
-const LOCK_TIMEOUT_MS = 10_000;
+/**
+ * A transaction waits this long for a lock. Then it gives up its connection and its place in PostgreSQL's queue, and tries
+ * again later. So a long transaction cannot make others fill every connection, or hold up the renewal of claims.
+ */
+const LOCK_TIMEOUT_MS = 1000;
+/** After this long of trying again, the request gets `busy`. */
+const RETRYING_MS = 15_000;
 /**
  * If a replica stalls inside a transaction, PostgreSQL ends the transaction after this long. That is before the
  * replica's claims expire.
  */
 const STALL_TIMEOUT_MS = 4000;
 const STALLED = '25P03';
-/** A deadlock, a duplicate key, or a stall. The locks make all three rare. Nothing was committed, so the work can run again. */
-const CAN_RUN_AGAIN = ['40P01', '23505', STALLED];
-const MAX_TRIES = 4;
-/** The error codes that mean that the database works, but has no time or no room for this request. */
+const NO_CONNECTION = 'no connection';
+/** The failures after which the database still works and nothing was committed, so that the work can run again. */
 const BUSY: Record<string, string> = {
   '40P01': 'Other requests kept changing the same records',
-  '53300': 'PostgreSQL has no free connection (53300)',
   '55P03': 'Another change to the ledger is taking a long time',
   [STALLED]: 'The service is too busy to finish a change to the ledger',
+  [NO_CONNECTION]: 'PostgreSQL has no free connection',
 };
+/** The locks cannot foresee every duplicate key. A second run sees the other row, and can answer properly. */
+const DUPLICATE_KEY = '23505';
+/** How an overloaded server or pooler turns down a new connection. */
+const TURNED_DOWN = ['53300', '08P01', 'no answer'];
+/** The database counts as working for this long after it has answered. */
+const ANSWER_COUNTS_MS = 10_000;
+const RECONNECT_PAUSE_MS = 250;
 /**
  * The error codes that mean that the database is unusable: a lost connection, lack of resources, a shutdown, an I/O
  * error, a read-only standby, or damage.
@@ -46,10 +56,16 @@ const lockTurns = (mode: 'ROW SHARE' | 'EXCLUSIVE'): string => `LOCK TABLE turns
 
 const codeOf = (error: unknown): string => (error as { code?: string } | undefined)?.code ?? 'no answer';
 
+/** The work failed with one of the codes in `BUSY`. */
+class Busy extends BootdropError {
+  constructor(code: string) {
+    super('busy', `${BUSY[code]}. Try again.`);
+  }
+}
+
 /** The driver's messages can hold the URL's password or a row's values, so only a code is passed on. */
-function unusable(error: unknown): BootdropError {
-  const code = codeOf(error);
-  if (BUSY[code]) return new BootdropError('busy', `${BUSY[code]}. Try again.`);
+function unusable(code: string): BootdropError {
+  if (BUSY[code]) return new Busy(code);
   return new BootdropError(
     'ledger_unavailable',
     `The ledger cannot be used (PostgreSQL: ${code}). Check the database and its URL, then try again.`,
@@ -62,8 +78,6 @@ class Session {
   timeoutMs = 0;
   /** The error code that left the connection's state unknown. The connection is then closed, and not used again. */
   brokenBy: string | undefined;
-  /** The code of the first error in the present work. Later errors only follow from it. */
-  failedWith: string | undefined;
 
   constructor(private readonly client: pg.PoolClient) {
     const connection = { query: this.run.bind(this), release() {} } as unknown as PostgresPoolClient;
@@ -79,9 +93,8 @@ class Session {
     process.nextTick(() => stream.uncork());
     return this.client.query({ text, values, query_timeout: this.timeoutMs } as pg.QueryConfig).catch((error) => {
       const code = this.brokenBy ?? codeOf(error);
-      this.failedWith ??= code;
       if (!(error instanceof pg.DatabaseError) || UNAVAILABLE.test(code) || code === STALLED) this.brokenBy = code;
-      throw this.brokenBy || BUSY[code] ? unusable({ code }) : error;
+      throw this.brokenBy || BUSY[code] ? unusable(code) : error;
     });
   }
 
@@ -103,22 +116,48 @@ class PostgresEngine implements Engine {
   readonly #sessions = new WeakMap<pg.PoolClient, Session>();
   readonly #reads = new ConnectionQueue(CONNECTIONS.reads);
   readonly #writes = new ConnectionQueue(CONNECTIONS.writes);
+  #answeredAt = -Infinity;
 
   constructor(private readonly pool: pg.Pool) {}
 
-  /** Call it only from one of the queues, which make sure that the pool has a connection to give. */
+  async #connect(): Promise<pg.PoolClient> {
+    try {
+      return await this.pool.connect();
+    } catch (cause) {
+      const code = codeOf(cause);
+      if (TURNED_DOWN.includes(code) && performance.now() - this.#answeredAt < ANSWER_COUNTS_MS) {
+        // Other connections work. Keep this place in the queue for a moment, so that they get the waiting requests.
+        await sleep(RECONNECT_PAUSE_MS);
+        throw new Busy(NO_CONNECTION);
+      }
+      for (const queue of [this.#reads, this.#writes]) queue.refuseAll(unusable(code));
+      throw unusable(code);
+    }
+  }
+
   async #use<T>(timeoutMs: number, work: (session: Session) => Promise<T>): Promise<T> {
-    const client = await this.pool.connect().catch((cause) => {
-      const error = unusable(cause);
-      if (error.code !== 'busy') for (const queue of [this.#reads, this.#writes]) queue.refuseAll(error);
-      throw error;
-    });
+    const client = await this.#connect();
     const session = this.#sessions.get(client) ?? new Session(client);
-    this.#sessions.set(client, Object.assign(session, { timeoutMs, failedWith: undefined }));
+    this.#sessions.set(client, Object.assign(session, { timeoutMs }));
     try {
       return await work(session);
     } finally {
+      if (!session.brokenBy) this.#answeredAt = performance.now();
       client.release(session.brokenBy !== undefined);
+    }
+  }
+
+  /** Runs short work when its queue has a connection for it, and again if the database was only busy. */
+  async #patiently<T>(queue: ConnectionQueue, place: Place, work: (session: Session) => Promise<T>): Promise<T> {
+    for (let tries = 1, deadline = Infinity; ; tries++) {
+      try {
+        return await queue.run(place, () => this.#use(QUERY_TIMEOUT_MS, work));
+      } catch (error) {
+        deadline = Math.min(deadline, performance.now() + RETRYING_MS);
+        const canRunAgain = error instanceof Busy || (codeOf(error) === DUPLICATE_KEY && tries === 1);
+        if (!canRunAgain || performance.now() > deadline) throw error;
+        await sleep(backoffMs(tries, 50, 500));
+      }
     }
   }
 
@@ -128,25 +167,14 @@ class PostgresEngine implements Engine {
   }
 
   read<T>(work: (db: Db) => Promise<T>): Promise<T> {
-    return this.#reads.run({}, () => this.#use(QUERY_TIMEOUT_MS, ({ db }) => work(db)));
+    return this.#patiently(this.#reads, {}, ({ db }) => work(db));
   }
 
   write<T>(work: (db: Db) => Promise<T>, { rows, urgent }: WriteOptions = {}): Promise<T> {
     const locking = rows && lockingOf(rows);
     const begin = `${BEGIN} ${SHORT} ${lockTurns(rows ? 'ROW SHARE' : 'EXCLUSIVE')}`;
-    return this.#writes.run({ turn: rows ? locking?.turn : 'all: rows', urgent }, async () => {
-      for (let tries = 1; ; tries++) {
-        let code = '';
-        try {
-          return await this.#use(QUERY_TIMEOUT_MS, (session) =>
-            session.transact(begin, work, locking).finally(() => (code = session.failedWith ?? '')),
-          );
-        } catch (error) {
-          if (tries === MAX_TRIES || !CAN_RUN_AGAIN.includes(code)) throw error;
-          await sleep(backoffMs(tries, 4, 50));
-        }
-      }
-    });
+    const place = { turn: rows ? locking?.turn : 'all: rows', urgent };
+    return this.#patiently(this.#writes, place, (session) => session.transact(begin, work, locking));
   }
 
   alone<T>(work: (db: Db) => Promise<T>): Promise<T> {
@@ -189,7 +217,7 @@ export async function openPostgres(connectionString: string): Promise<Engine> {
     await engine.setUp();
   } catch (error) {
     await pool.end();
-    throw error instanceof BootdropError ? error : unusable(error);
+    throw error instanceof BootdropError ? error : unusable(codeOf(error));
   }
   return engine;
 }

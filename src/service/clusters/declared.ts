@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ClusterSpec } from '../../model/cluster.js';
+import { type ClusterSpec, laneOf } from '../../model/cluster.js';
 import { BootdropError, describeError } from '../../model/errors.js';
 import { JobQueue } from '../../runtime/job-queue.js';
 import type { Context } from '../context.js';
@@ -23,7 +23,7 @@ export async function keepDeclared(
   for (const name of pending.keys()) context.untriedClusters.add(name);
   const queue = new JobQueue(REGISTERED_AT_ONCE);
   let isStopped = false;
-  const apply = async ([name, spec]: [string, ClusterSpec]): Promise<void> => {
+  const apply = async (name: string, spec: ClusterSpec): Promise<void> => {
     if (isStopped) return;
     try {
       if ((await compareCluster(context, name, spec)) !== 'same') await registerCluster(context, name, spec);
@@ -44,11 +44,11 @@ export async function keepDeclared(
       context.untriedClusters.delete(name);
     }
   };
+  const enqueue = ([name, spec]: [string, ClusterSpec]): Promise<void> =>
+    queue.run(laneOf({ provider: spec.provider, ...spec.aws }), () => apply(name, spec));
   let running: Promise<unknown> | undefined;
   const applyAll = (): Promise<unknown> =>
-    (running ??= Promise.all([...pending].map((entry) => queue.run(() => apply(entry)))).finally(
-      () => (running = undefined),
-    ));
+    (running ??= Promise.all([...pending].map(enqueue)).finally(() => (running = undefined)));
   const timer = setInterval(() => void applyAll(), RETRY_MS);
   await Promise.race([applyAll(), sleep(FIRST_WAIT_MS, undefined, { ref: false })]);
   return async () => {

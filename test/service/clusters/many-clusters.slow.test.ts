@@ -25,6 +25,9 @@ await t.test('a poll that finds no receipt writes nothing to the ledger', async 
   const { engine } = service.app.context.ledger.database;
   const writes = t.capture(engine, 'write', engine.write);
   const listings = () => aws.gateway.actions('service').filter((action) => action === 'ListObjectsV2').length;
+  const [{ activeAt, ...waiting }] = await service.app.context.ledger.clusters.receiptUsers();
+  t.strictSame(waiting, { name, hasMachine: true, hasPool: false });
+  t.equal(activeAt, (await service.rows('audit')).at(-1).at);
   const before = listings();
   await eventually('three polls', () => (service.advance(0.2), listings() >= before + 3));
   t.strictSame(

@@ -214,7 +214,7 @@ await t.test('a receipt erases every part, and receipts are still collected quic
     erased.events.find(({ type }) => type === 'fetched'),
     { by: 'node', instance: 'i-1' },
   );
-  t.strictSame(await service.app.context.ledger.clusters.receiptUsers(), [{ name: delivery.cluster, isWaiting: true }]);
+  t.match(await service.app.context.ledger.clusters.receiptUsers(), [{ name: delivery.cluster, hasMachine: true }]);
   await leaveReceipt(aws, 'node', to, { outcome: 'bootstrapped', erasedBeforeRun: true });
   service.advance(2);
   t.match(await collected('the report', ({ state }) => state !== 'waiting'), { erasedBeforeRun: true });

@@ -37,21 +37,21 @@ await t.test('an item neither joins a batch that has begun, nor waits for ever b
 await t.test('jobs run a few at a time, and one that hangs gives up its place', async (t) => {
   const [queue, hanging] = [new JobQueue(2), gate()];
   let started = 0;
-  const jobs = Array.from({ length: 3 }, () => queue.run(() => (started++, hanging.opened)));
-  await nextTurn();
-  t.equal(started, 2);
+  const jobs = Array.from({ length: 3 }, () => queue.run('dead', () => (started++, hanging.opened)));
+  await queue.run('healthy', () => nextTurn());
+  t.equal(started, 2, 'another lane has not waited for them');
   await eventually('the third job', () => started === 3);
   hanging.open();
   await Promise.all(jobs);
   await t.rejects(
-    queue.run(() => Promise.reject(new Error('failed'))),
+    queue.run('dead', () => Promise.reject(new Error('failed'))),
     /failed/,
   );
 });
 
 await t.test('urgent work gets the next connection, and work for one lock takes only one', async (t) => {
   const [queue, held, order] = [new ConnectionQueue(2), gate(), []];
-  const run = (name, place, until) => queue.run(place, async () => void (order.push(name), await until));
+  const run = (name, place, until) => queue.run(place, async () => (order.push(name), until));
   const all = [
     run('pool 1', { turn: 'pool' }, held.opened),
     run('pool 2', { turn: 'pool' }),
@@ -68,21 +68,28 @@ await t.test('urgent work gets the next connection, and work for one lock takes 
   t.equal(order.at(-1), 'pool 3');
 });
 
-await t.test('idle clusters share a budget of polls, and active ones do not wait for them', (t) => {
-  let now = 0;
-  const schedule = new ReceiptSchedule({ monotonic: () => now });
-  const idle = Array.from({ length: 320 }, (_, index) => ({ name: `idle-${index}`, isWaiting: false }));
-  const rounds = (count, isWaiting) =>
-    Array.from({ length: count }, () => ((now += 2000), schedule.due([...idle, { name: 'prod', isWaiting }])));
-  const pollsOfProd = (polls) => polls.flat().filter((name) => name === 'prod').length;
+await t.test('quiet clusters share a budget of polls, and the likely ones go first', (t) => {
+  let now = 3_600_000;
+  const schedule = new ReceiptSchedule({ monotonic: () => now, now: () => now });
+  const cluster = (name, more) => ({ name, hasMachine: false, hasPool: false, activeAt: 0, ...more });
+  const many = (more) => Array.from({ length: 399 }, (_, index) => cluster(`c${index}`, more));
+  const rounds = (count, prod, others) =>
+    Array.from({ length: count }, () => ((now += 2000), schedule.due([...many(others), cluster('prod', prod)])));
+  const pollsOfProd = (polls) => polls.filter(({ urgent, quiet }) => [...urgent, ...quiet].includes('prod')).length;
 
-  const first = rounds(20, true);
-  t.strictSame([...new Set(first.map((due) => `${due[0]} ${due.length}`))], ['prod 17']);
-  t.equal(new Set(first.flat()).size, 321, 'every idle cluster gets its turn');
-  t.equal(pollsOfProd(rounds(80, false)), 10, 'a late report is still looked for');
-  rounds(300, false);
-  t.match(pollsOfProd(rounds(81, false)), /^[34]$/, 'later it takes turns with the others');
-  schedule.note('prod', true);
-  t.equal(pollsOfProd(rounds(1, false)), 1, 'a receipt makes it active again');
+  t.equal(pollsOfProd(rounds(1, { activeAt: now })), 1, 'a new process knows what was active');
+  const first = rounds(20, { hasMachine: true });
+  t.strictSame([...new Set(first.map(({ urgent, quiet }) => `${urgent.join()} ${quiet.length}`))], ['prod 20']);
+  t.equal(new Set(first.flatMap(({ quiet }) => quiet)).size, 399, 'every idle cluster gets its turn');
+  t.equal(pollsOfProd(rounds(80, { activeAt: now })), 10, 'a late report is looked for every 16 seconds');
+  t.equal(pollsOfProd(rounds(80, { hasPool: true })), 10, "so is a pool's");
+  t.match(pollsOfProd(rounds(80)), /^[34]$/, 'an idle cluster takes turns with the others');
+  const crowded = rounds(120, {}, { hasPool: true });
+  t.ok(pollsOfProd(crowded) > 0 && crowded.every(({ quiet }) => quiet.length === 20), 'many pools stay in the budget');
+  schedule.noteReceipts('prod');
+  t.strictSame(
+    rounds(2).map(({ urgent }) => urgent),
+    [['prod'], []],
+  );
   t.end();
 });

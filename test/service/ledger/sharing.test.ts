@@ -112,7 +112,7 @@ await t.test('the counts by state follow every kind of change', async (t) => {
   t.strictSame(
     await engine.read((db) => db.selectFrom('delivery_counts').select(['state', 'count']).orderBy('state').execute()),
     Object.entries(await counts())
-      .sort()
+      .sort(([a], [b]) => a.localeCompare(b))
       .map(([state, count]) => ({ state, count })),
     'an upgrade counts what is there',
   );
@@ -144,13 +144,22 @@ await t.test("the audit's filters find every record, also if the clock has jumpe
     const all = (await service.rows('audit')).sort((a, b) => a.seq - b.seq);
     const periods = [[], [1200], [4150], [undefined, 101], [90, 110], [497, 503], [890, 910], [4690, 4710], [9000]];
     for (const [since, until] of periods.map((period) => period.map((second) => second && start + second * 1000))) {
-      for (const named of [{}, { cluster: 'c1' }, { name: 'm0' }, { cluster: 'c2', name: 'm0' }]) {
+      for (const named of [
+        {},
+        { cluster: 'c1' },
+        { name: 'm0' },
+        { cluster: 'c2', name: 'm0' },
+        { patterns: ['c0', 'c2*'] },
+      ]) {
         const found = [];
         for (let page; page?.length !== 0; found.push(...page.map(({ seq }) => seq)))
           page = await audit.list({ ...named, since, until, after: found.at(-1) ?? 0, limit: 700 });
         const wanted = all.filter(
           (row) =>
-            !(row.at < since || row.at > until) && Object.entries(named).every(([key, value]) => row[key] === value),
+            !(row.at < since || row.at > until) &&
+            Object.entries(named).every(([key, value]) =>
+              key === 'patterns' ? /^c[02]$/.test(row.cluster) : row[key] === value,
+            ),
         );
         t.equal(found.join(), wanted.map(({ seq }) => seq).join(), when);
       }
