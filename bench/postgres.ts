@@ -9,7 +9,7 @@ import { besideVault, startVault } from './rig/vault.js';
 const CASES = [
   { what: 'one replica', replicas: 1, clusters: 1, wantedRatio: 1.5 },
   { what: 'two replicas', replicas: 2, clusters: 1 },
-  { what: 'one replica, 32 clusters', replicas: 1, clusters: 32 },
+  { what: 'one replica, 32 clusters', replicas: 1, clusters: 32, wantedRatio: 1.5 },
 ];
 
 export async function* measure(scope: Scope): AsyncIterable<Row> {

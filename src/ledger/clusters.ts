@@ -131,11 +131,18 @@ export async function commitCluster(
   return toCluster(row);
 }
 
-/** Requests that arrive together share one read of their cluster, and so one `Cluster` object. */
+/** Requests that arrive together share one query. Those for the same cluster get the same object. */
 function clusterReads(database: Database): Batcher<string, Cluster | undefined> {
-  const read = async (names: [string, ...string[]]): Promise<(Cluster | undefined)[]> => {
-    const cluster = await database.read((db) => findCluster(db, names[0]));
-    return names.map(() => cluster);
+  const read = async (names: string[]): Promise<(Cluster | undefined)[]> => {
+    const rows = await database.read((db) =>
+      db
+        .selectFrom('clusters')
+        .selectAll()
+        .where(isAnyOf(db, 'name', names))
+        .execute(),
+    );
+    const found = new Map(rows.map((row) => [row.name, toCluster(row)]));
+    return names.map((name) => found.get(name));
   };
   return new Batcher(read, { fullAt: Infinity, atOnce: 2 });
 }
@@ -145,7 +152,7 @@ export class Clusters {
   constructor(private readonly database: Database) {}
 
   get(name: string): Promise<Cluster | undefined> {
-    return this.database.shared(clusterReads).add(name, name);
+    return this.database.shared(clusterReads).add(name);
   }
 
   /** Like `get`, but throws `cluster_exported` if the cluster belongs to another installation. */

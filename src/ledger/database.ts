@@ -97,7 +97,7 @@ export class Database {
     };
     const named = typeof scope === 'string' ? undefined : scope;
     const rows = this.clock.now() < this.common.olderReplicasUntil ? undefined : named;
-    const result = await this.engine.write(run, { rows, urgent: named?.urgent });
+    const result = await this.engine.write(run, { rows, urgent: named?.urgent, impatient: named?.impatient });
     for (const topic of topics) this.common.listeners.get(topic)?.forEach((listener) => listener());
     return result;
   }

@@ -27,6 +27,7 @@ export interface WriteOptions {
   /** Without this, the transaction excludes every other one. */
   rows?: Rows;
   urgent?: boolean;
+  impatient?: boolean;
 }
 
 /** Checks for a database whose files are on this machine. A method throws `ledger_unavailable` if it finds damage. */

@@ -36,9 +36,10 @@ export type Unguarded =
 export type Guarded = { cluster: string; key?: string } | { slots: Slot[] } | { delivery: string };
 
 export type Scope =
-  | (Guarded & { unguarded?: undefined; urgent?: undefined })
+  /** `impatient` work throws `busy` after one short wait for a lock. Other work keeps trying for a while. */
+  | (Guarded & { unguarded?: undefined; urgent?: undefined; impatient?: boolean })
   /** `urgent` work renews a claim. It does not queue behind other work, because the claim could expire meanwhile. */
-  | (Rows & { unguarded: Unguarded; urgent?: true })
+  | (Rows & { unguarded: Unguarded; urgent?: true; impatient?: undefined })
   /** Names no rows, so it excludes every other transaction. Keep it short and rare. */
   | Unguarded;
 

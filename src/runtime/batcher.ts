@@ -37,12 +37,12 @@ export class Batcher<Item, Result> {
 
   /** @param run Returns one result for each item, in the same order. */
   constructor(
-    private readonly run: (items: [Item, ...Item[]]) => Promise<Result[]>,
+    private readonly run: (items: Item[]) => Promise<Result[]>,
     private readonly limits: BatchLimits<Item>,
   ) {}
 
   /** Only items with the same key share a call. */
-  add(key: string, item: Item): Promise<Result> {
+  add(item: Item, key = ''): Promise<Result> {
     const queue = this.#queues.get(key) ?? { waiting: [], weight: 0, running: 0, isScheduled: false };
     this.#queues.set(key, queue);
     return new Promise((resolve, reject) => {
@@ -87,7 +87,7 @@ export class Batcher<Item, Result> {
 
   async #answer(batch: Waiting<Item, Result>[]): Promise<void> {
     try {
-      const results = await this.run(batch.map(({ item }) => item) as [Item, ...Item[]]);
+      const results = await this.run(batch.map(({ item }) => item));
       batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
     } catch (error) {
       for (const { reject } of batch) reject(error);

@@ -5,6 +5,7 @@ import t from 'tap';
 import { openEngine } from '../../src/ledger/engine/open.js';
 import { openLedger } from '../../src/ledger/ledger.js';
 import { INDEPENDENT } from '../../src/ledger/scope.js';
+import { submit } from '../../src/service/submit/submit.js';
 import { POSTGRES } from '../rig/database.js';
 import { cloudConfig } from '../rig/payloads.js';
 import { eventually, gate, startService } from '../rig/service.js';
@@ -217,4 +218,23 @@ await t.test('a transaction that PostgreSQL ended for stalling is run again', as
     if (runs === 1) await eventually('PostgreSQL to end it', isGone);
   });
   t.strictSame((await observer.query("select name from settings where value = 'x'")).rows, [{ name: 'run 2' }]);
+});
+
+await t.test('a locked cluster does not hold up the submissions that shared a batch with its own', async (t) => {
+  const service = await startService(t);
+  await service.client.putCluster('locked', { provider: 'local' });
+  const { context } = service.app;
+  const entered = gate();
+  let isDone = false;
+  const long = context.ledger.database.write({ cluster: 'locked' }, async ({ db }) => {
+    entered.open();
+    await eventually('the other cluster', async () => (await sql`select 1`.execute(db), isDone), 12_000);
+  });
+  await entered.opened;
+  const [blocked, free] = ['locked', 'default'].map((cluster) =>
+    submit(context, { ...slot('m', cluster), role: 'node', payload: Buffer.from(cloudConfig()) }),
+  );
+  isDone = (await free).created;
+  await long;
+  t.equal((await blocked).created, true);
 });

@@ -1,5 +1,6 @@
 import { UNANSWERED_WRITE_MS } from '../../model/backend.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
+import { BootdropError } from '../../model/errors.js';
 import { Batcher } from '../../runtime/batcher.js';
 import type { Database, Tx } from '../database.js';
 import type { Db } from '../engine.js';
@@ -24,14 +25,18 @@ const BATCH_SUBMISSIONS = 16;
 /** A larger envelope counts as several submissions, so that a batch stays small in bytes. */
 const ORDINARY_BYTES = 64 * 1024;
 
-function recordings(database: Database): Batcher<Recording, DeliveryRecord | Refusal> {
+type Recorder = Batcher<Recording, DeliveryRecord | Refusal>;
+
+/**
+ * Submissions for all clusters share a batch. If one of its clusters is locked or exported, the whole batch fails. Its
+ * submissions then go into a batch for each cluster, so that only that cluster's have to wait, or are refused.
+ */
+function recorders(database: Database): { together: Recorder; byCluster: Recorder } {
   const weigh = ({ stored }: Recording): number =>
     1 + Math.floor((stored?.envelope.bytes.length ?? 0) / ORDINARY_BYTES);
-  return new Batcher((batch) => recordAll(database, batch), {
-    fullAt: BATCH_SUBMISSIONS,
-    atOnce: 2,
-    weigh,
-  });
+  const recorder = (impatient: boolean): Recorder =>
+    new Batcher((batch) => recordAll(database, batch, impatient), { fullAt: BATCH_SUBMISSIONS, atOnce: 2, weigh });
+  return { together: recorder(true), byCluster: recorder(false) };
 }
 
 const namesOf = ({ parts }: Attempt): string[] => parts.map(({ name }) => name);
@@ -80,10 +85,12 @@ export class Attempts {
   }
 
   #record(attempt: Attempt, stored?: Recording['stored']): Promise<DeliveryRecord | Refusal> {
-    const { database } = this;
-    return database
-      .shared(recordings)
-      .add(`${attempt.cluster.name} ${attempt.kind}`, { attempt, actor: database.actor, stored });
+    const { together, byCluster } = this.database.shared(recorders);
+    const recording = { attempt, actor: this.database.actor, stored };
+    return together.add(recording).catch((error: unknown) => {
+      if (!(error instanceof BootdropError && ['busy', 'cluster_exported'].includes(error.code))) throw error;
+      return byCluster.add(recording, attempt.cluster.name);
+    });
   }
 
   /** Keeps the pointer if the delivery is still waiting. If the delivery has ended, queues its parts for erasure instead. */

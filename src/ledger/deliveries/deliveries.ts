@@ -73,13 +73,7 @@ function believableOrder(row: DeliveryRow, { erasedBeforeRun }: Report, sentAt: 
 
 /** Requests that arrive together share one query for their names. */
 function latestReads(database: Database): Batcher<Slot, DeliveryRow | undefined> {
-  const read = async (slots: [Slot, ...Slot[]]): Promise<(DeliveryRow | undefined)[]> => {
-    const [{ cluster, kind }] = slots;
-    const names = slots.map(({ name }) => name);
-    const rows = await database.read((db) => findAllLatest(db, { cluster, kind, names }));
-    return names.map((name) => rows.find((row) => row.name === name));
-  };
-  return new Batcher(read, { fullAt: 16, atOnce: 2 });
+  return new Batcher((slots) => database.read((db) => findAllLatest(db, slots)), { fullAt: 16, atOnce: 2 });
 }
 
 const statusWaits = (database: Database): StatusWaits => new StatusWaits(database);
@@ -94,7 +88,7 @@ export class Deliveries {
 
   /** Returns the newest delivery with this name, even if it has been deleted. */
   async latest(slot: Slot): Promise<Delivery | undefined> {
-    const row = await this.database.shared(latestReads).add(`${slot.cluster} ${slot.kind}`, slot);
+    const row = await this.database.shared(latestReads).add(slot);
     return row && toDelivery(row);
   }
 

@@ -4,10 +4,10 @@ import type { Actor } from '../../model/access.js';
 import { type Cluster, type ClusterSetup, keepsRole } from '../../model/cluster.js';
 import type { Delivery, DeliveryRecord, Encrypted, Slot } from '../../model/delivery.js';
 import type { Database, Tx } from '../database.js';
-import { type Db, isOnPostgres, tableOf } from '../engine.js';
+import { type Db, isOnPostgres } from '../engine.js';
 import type { ClusterRow, DeliveryRow, Tables } from '../schema.js';
 import { type NewObject, objectRow } from './objects.js';
-import { findLatest, idOfWanted, inSlot, readRecord, type Slots, toDelivery } from './rows.js';
+import { findLatest, idOfWanted, inSlot, readRecord, slotKey, slotTable, toDelivery } from './rows.js';
 import { auditRowOf, change, eventRow, refreshStorage } from './transitions.js';
 
 type Names = 'id' | 'kind' | 'name' | 'revision' | 'role';
@@ -169,20 +169,14 @@ async function insertRows(db: Db, rows: NewRows): Promise<void> {
   await Promise.all(sent);
 }
 
-/** Reads the cluster's state, and which of the names were ever used. Most names are new, and then need no further query. */
-function readClusterAndNames(
-  db: Db,
-  slots: Slots,
-): Promise<(Pick<ClusterRow, 'state' | 'version' | 'pending'> & { usedNames: string | null }) | undefined> {
-  return db
-    .selectFrom('clusters')
-    .select(['state', 'version', 'pending'])
-    .select(
-      sql<string | null>`(select string_agg(wanted.value, ' ') from ${tableOf(db, slots.names)}
-        where ${idOfWanted(slots)} is not null)`.as('usedNames'),
-    )
-    .where('name', '=', slots.cluster)
-    .executeTakeFirst();
+type Found = Pick<ClusterRow, 'version' | 'pending'> & { state: ClusterRow['state'] | null; earlier: string | null };
+
+/** Reads each slot's cluster, and whether its name was ever used. Most names are new, and then need no further query. */
+async function readSlots(db: Db, slots: Slot[]): Promise<Found[]> {
+  const { rows } = await sql<Found>`
+    select state, version, pending, ${idOfWanted()} as earlier
+    from ${slotTable(db, slots)} left join clusters on clusters.name = wanted.cluster order by place`.execute(db);
+  return rows;
 }
 
 /** Makes room for an attempt under a name that was used before. Returns the name's newest delivery, if it has one. */
@@ -214,18 +208,16 @@ async function finish(tx: Tx, { row, previous }: Accepted): Promise<DeliveryReco
 
 /**
  * Gives each attempt its name, and inserts the rows of its delivery and its objects. Refuses an attempt if its name or its
- * cluster has changed since the caller read it. All attempts must be of one cluster and one kind.
+ * cluster has changed since the caller read it.
  */
 export function recordAll(
   database: Database,
-  recordings: [Recording, ...Recording[]],
+  recordings: Recording[],
+  impatient: boolean,
 ): Promise<(DeliveryRecord | Refusal)[]> {
   const slots = recordings.map(({ attempt }) => slotOf(attempt));
-  return database.write({ slots }, async (tx) => {
-    const names = slots.map(({ name }) => name);
-    const current = await readClusterAndNames(tx.db, { ...slotOf(recordings[0].attempt), names });
-    // A name has no space.
-    const [used, taken] = [new Set(current?.usedNames?.split(' ')), new Set<string>()];
+  return database.write({ slots, impatient }, async (tx) => {
+    const [found, taken] = [await readSlots(tx.db, slots), new Set<string>()];
     const rows: NewRows = {
       deliveries: [],
       objects: [],
@@ -234,11 +226,12 @@ export function recordAll(
       audit: [],
       local_envelopes: [],
     };
-    const decide = async (recording: Recording): Promise<Accepted | Refusal> => {
-      const { cluster, name, role } = recording.attempt;
+    const decide = async (recording: Recording, current?: Found): Promise<Accepted | Refusal> => {
+      const { cluster, role } = recording.attempt;
+      const name = slotKey(slotOf(recording.attempt));
       if (current?.state !== 'ready' || current.version !== cluster.version || taken.has(name)) return 'stale';
       if (current.pending && !keepsRole(cluster, JSON.parse(current.pending) as ClusterSetup, role)) return 'frozen';
-      const previous = used.has(name) ? await reuseName(tx, recording.attempt) : undefined;
+      const previous = current.earlier ? await reuseName(tx, recording.attempt) : undefined;
       if (previous === 'stale') return previous;
       taken.add(name);
       const row = rowOf(recording, previous?.deleted_at === null ? null : 1);
@@ -246,7 +239,7 @@ export function recordAll(
       return { row, previous };
     };
     const decisions: (Accepted | Refusal)[] = [];
-    for (const recording of recordings) decisions.push(await decide(recording));
+    for (const [place, recording] of recordings.entries()) decisions.push(await decide(recording, found[place]));
     await insertRows(tx.db, rows);
     const results: (DeliveryRecord | Refusal)[] = [];
     for (const decision of decisions)

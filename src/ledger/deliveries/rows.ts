@@ -13,7 +13,7 @@ import type { PoolActivity } from '../../model/pool-activity.js';
 import { activityFromEvents } from '../../model/pool-events.js';
 import type { Endpoint } from '../../model/push.js';
 import { PUSH_BACKEND } from '../../model/terms.js';
-import { type Db, tableOf } from '../engine.js';
+import { type Db, isOnPostgres } from '../engine.js';
 import type { ClusterRow, DeliveryRow, ObjectRow, Tables } from '../schema.js';
 
 export const isPush = (row: DeliveryRow): boolean => row.backend === PUSH_BACKEND;
@@ -105,24 +105,37 @@ export function findLatest(db: Db, slot: Slot): Promise<DeliveryRow | undefined>
   return inSlot(db, slot).where('latest', '=', 1).executeTakeFirst();
 }
 
-/** Several names of one cluster and one kind. */
-export type Slots = Omit<Slot, 'name'> & { names: string[] };
+export const slotKey = ({ cluster, kind, name }: Slot): string => `${cluster} ${kind} ${name}`;
 
-/**
- * Selects the id of a delivery for each of the names in `wanted`. Each name is looked up alone. With `name in (…)`,
- * PostgreSQL reads the whole cluster whenever its statistics say that the cluster is small.
- */
-export function idOfWanted({ cluster, kind }: Slots, condition = sql`true`): RawBuilder<string | null> {
-  return sql`(select id from deliveries
-    where cluster = ${cluster} and kind = ${kind} and name = wanted.value and ${condition} limit 1)`;
+/** Returns slots as the table `wanted`. Its columns are `cluster`, `kind`, `name`, and `place`, which counts from 0. */
+export function slotTable(db: Db, slots: Slot[]): RawBuilder<unknown> {
+  const column = (field: keyof Slot): RawBuilder<unknown> => sql`cast(${slots.map((slot) => slot[field])} as text[])`;
+  if (isOnPostgres(db)) {
+    return sql`(select cluster, kind, name, place - 1 as place from unnest(${column('cluster')}, ${column('kind')}, ${column('name')})
+      with ordinality as slots (cluster, kind, name, place)) as wanted`;
+  }
+  const json = JSON.stringify(slots.map(({ cluster, kind, name }) => [cluster, kind, name]));
+  return sql`(select value ->> 0 as cluster, value ->> 1 as kind, value ->> 2 as name, key as place from json_each(${json})) as wanted`;
 }
 
-export function findAllLatest(db: Db, slots: Slots): Promise<DeliveryRow[]> {
-  return db
+/**
+ * Selects the id of a delivery for each slot in `wanted`. Each slot is looked up alone. With `name in (…)`, PostgreSQL reads
+ * the whole cluster whenever its statistics say that the cluster is small.
+ */
+export function idOfWanted(condition = sql`true`): RawBuilder<string | null> {
+  return sql`(select id from deliveries
+    where cluster = wanted.cluster and kind = wanted.kind and name = wanted.name and ${condition} limit 1)`;
+}
+
+/** Like `findLatest`, for many slots in one query. */
+export async function findAllLatest(db: Db, slots: Slot[]): Promise<(DeliveryRow | undefined)[]> {
+  const rows = await db
     .selectFrom('deliveries')
     .selectAll()
-    .where(sql<boolean>`id in (select ${idOfWanted(slots, sql`latest = 1`)} from ${tableOf(db, slots.names)})`)
+    .where(sql<boolean>`id in (select ${idOfWanted(sql`latest = 1`)} from ${slotTable(db, slots)})`)
     .execute();
+  const found = new Map(rows.map((row) => [slotKey(row), row]));
+  return slots.map((slot) => found.get(slotKey(slot)));
 }
 
 function eventsOf(db: Db, id: string): Promise<Pick<Tables['events'], 'at' | 'type' | 'fields'>[]> {

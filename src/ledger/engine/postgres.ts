@@ -170,11 +170,13 @@ class PostgresEngine implements Engine {
     return this.#patiently(this.#reads, {}, ({ db }) => work(db));
   }
 
-  write<T>(work: (db: Db) => Promise<T>, { rows, urgent }: WriteOptions = {}): Promise<T> {
+  write<T>(work: (db: Db) => Promise<T>, { rows, urgent, impatient }: WriteOptions = {}): Promise<T> {
     const locking = rows && lockingOf(rows);
     const begin = `${BEGIN} ${SHORT} ${lockTurns(rows ? 'ROW SHARE' : 'EXCLUSIVE')}`;
     const place = { turn: rows ? locking?.turn : 'all: rows', urgent };
-    return this.#patiently(this.#writes, place, (session) => session.transact(begin, work, locking));
+    const transact = (session: Session): Promise<T> => session.transact(begin, work, locking);
+    if (impatient) return this.#writes.run(place, () => this.#use(QUERY_TIMEOUT_MS, transact));
+    return this.#patiently(this.#writes, place, transact);
   }
 
   alone<T>(work: (db: Db) => Promise<T>): Promise<T> {

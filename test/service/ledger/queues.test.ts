@@ -15,8 +15,8 @@ await t.test('a batch has the items of one key, is bounded, and fails alone', as
     return items.map((item) => item * 2);
   };
   const batcher = new Batcher(run, { fullAt: 3, atOnce: 2, weigh: (item) => (item >= 100 ? 3 : 1) });
-  const answers = [1, 2, 3, 4, 100, 5].map((item) => batcher.add('a', item));
-  await t.rejects(batcher.add('b', 13), /unlucky/);
+  const answers = [1, 2, 3, 4, 100, 5].map((item) => batcher.add(item, 'a'));
+  await t.rejects(batcher.add(13, 'b'), /unlucky/);
   t.strictSame(await Promise.all(answers), [2, 4, 6, 8, 200, 10]);
   t.strictSame(batches.map(String).sort(), ['1,2,3', '13', '4,100', '5']);
 });
@@ -27,9 +27,9 @@ await t.test('an item neither joins a batch that has begun, nor waits for ever b
     fullAt: 10,
     atOnce: 2,
   });
-  const first = batcher.add('', 'first');
+  const first = batcher.add('first');
   await nextTurn();
-  t.equal(await batcher.add('', 'second'), 'second');
+  t.equal(await batcher.add('second'), 'second');
   stuck.open(['late']);
   t.equal(await first, 'late');
 });

@@ -6,8 +6,9 @@ import { openEngine } from '../../../src/ledger/engine/open.js';
 import { submit } from '../../../src/service/submit/submit.js';
 import { newDatabase } from '../../rig/database.js';
 import { follow } from '../../rig/follow.js';
+import { openExport } from '../../rig/moving.js';
 import { cloudConfig } from '../../rig/payloads.js';
-import { eventually, machinePath, scratch, startService } from '../../rig/service.js';
+import { eventually, gate, machinePath, scratch, startService } from '../../rig/service.js';
 
 await t.test('submissions that share a transaction each get their own answer and their own audit', async (t) => {
   const service = await startService(t);
@@ -51,6 +52,30 @@ await t.test('submissions that share a transaction each get their own answer and
       .sort(),
     ['caller-0 new', 'caller-1 reused', 'caller-2 contested', 'caller-4 repeated'],
   );
+});
+
+await t.test('an export refuses only its own submissions in a shared batch', async (t) => {
+  const service = await startService(t);
+  const { context } = service.app;
+  await service.client.putCluster('prod', { provider: 'local' });
+  const { attempts } = context.ledger;
+  const [arrived, exported] = [gate(), gate()];
+  let count = 0;
+  const storeAtOnce = attempts.storeAtOnce.bind(attempts);
+  attempts.storeAtOnce = (...args) => (
+    ++count === 2 && arrived.open(),
+    exported.opened.then(() => storeAtOnce(...args))
+  );
+  const answers = ['prod', 'default'].map((cluster) =>
+    submit(context, { cluster, kind: 'machine', name: 'm', role: 'node', payload: Buffer.from(cloudConfig()) }).then(
+      ({ created }) => created,
+      ({ code }) => code,
+    ),
+  );
+  await arrived.opened;
+  await openExport(service, await startService(t));
+  exported.open();
+  t.strictSame(await Promise.all(answers), ['cluster_exported', true]);
 });
 
 await t.test('many waits share their reads, and each hears of its own change at another replica', async (t) => {
