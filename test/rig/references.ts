@@ -69,7 +69,7 @@ export function configurationReference() {
     ),
     "Three secrets have no flag or key, only a variable:\n\n- `BOOTDROP_TOKEN` is the admin token.\n- `BOOTDROP_KEY` is the master key: 32 bytes in base64.\n- `BOOTDROP_OLD_KEYS` lists earlier master keys during a rotation, separated by commas.\n\nIf the token or the master key is not set, bootdrop reads it from a file in the data folder. The first start creates that\nfile, with mode 0600. Cloud credentials and endpoints come from each SDK's usual sources, such as `AWS_ENDPOINT_URL`.",
     '## The file',
-    "`clusters` maps each cluster's name to [its settings, in the same form as in the API](api.md#clusters). When `serve` starts,\nit registers each of these clusters that is missing or has other settings. It retries a registration that fails. It never\nremoves a cluster.\n\nThis file has every setting at its default:",
+    "`clusters` maps each cluster's name to [its settings, in the same form as in the API](api.md#clusters). When `serve` starts,\nit registers each of these clusters that is missing or has other settings. It retries a registration that fails. It never\nremoves a cluster.\n\nThe service starts to answer after at most 5 seconds of this, and registers the rest in the background. A submission to a new\ncluster that is still in line gets 503 `busy`.\n\nThis file has every setting at its default:",
     `\`\`\`yaml\n${defaultsFile()
       .replace(/^# [^\n]*\n(?=(?:# )?\w+: )/gm, '')
       .replaceAll('\n\n', '\n')}\n\`\`\``,
