@@ -195,7 +195,7 @@ export class Clusters {
     const waiting = (kind: Kind): RawBuilder<string | null> => sql`(select kind from deliveries
       where state = 'waiting' and cluster = clusters.name and kind = ${kind} order by deliveries.name limit 1)`;
     // With `=`, PostgreSQL may search the whole audit backwards. With this order, only the clusters' index fits.
-    const lastRecord = sql<number | null>`(select at from audit
+    const lastRecord = sql<number | null>`(select case when cluster = clusters.name then at end from audit
       where cluster <= clusters.name order by cluster desc, seq desc limit 1)`;
     const rows = await this.database.read((db) =>
       db

@@ -3,6 +3,7 @@
  * exported clusters applies to it.
  */
 import type { Slot } from '../model/delivery.js';
+import { BootdropError } from '../model/errors.js';
 
 /** The rows that a transaction may read and change. No other transaction changes them meanwhile. */
 export type Rows =
@@ -36,12 +37,19 @@ export type Unguarded =
 export type Guarded = { cluster: string; key?: string } | { slots: Slot[] } | { delivery: string };
 
 export type Scope =
-  /** `impatient` work throws `busy` after one short wait for a lock. Other work keeps trying for a while. */
+  /** `impatient` work throws `ClusterBusy` where other work would wait for a change to a whole cluster. */
   | (Guarded & { unguarded?: undefined; urgent?: undefined; impatient?: boolean })
   /** `urgent` work renews a claim. It does not queue behind other work, because the claim could expire meanwhile. */
-  | (Rows & { unguarded: Unguarded; urgent?: true; impatient?: undefined })
+  | (Rows & { unguarded: Unguarded; urgent?: true; impatient?: boolean })
   /** Names no rows, so it excludes every other transaction. Keep it short and rare. */
   | Unguarded;
 
 /** For a transaction that excludes nothing, and changes no cluster and no delivery. */
 export const INDEPENDENT: Scope = { independent: true, unguarded: 'installation' };
+
+/** Another transaction has this whole cluster to itself, for example for an export. Nothing was changed. */
+export class ClusterBusy extends BootdropError {
+  constructor(readonly cluster: string) {
+    super('busy', `Cluster ${cluster} is being changed. Try again.`);
+  }
+}

@@ -6,6 +6,7 @@ import { pullInDueTimes } from '../ledger/deliveries/times.js';
 import type { Lease, Lock } from '../ledger/locks.js';
 import { withNeighbours } from '../ledger/neighbours.js';
 import { byEitherRoute } from '../ledger/reroute.js';
+import { ClusterBusy } from '../ledger/scope.js';
 import type { Erasable, Providers } from '../model/backend.js';
 import { laneOf, type Location } from '../model/cluster.js';
 import { describeError, explainError } from '../model/errors.js';
@@ -127,22 +128,6 @@ export class Reaper {
     this.#spawn(job().finally(() => this.#jobs.delete(name)));
   }
 
-  /**
-   * Like `#once`, but waits a moment for the job, and returns whether it has succeeded. So a job that has to wait for one
-   * cluster's lock does not delay the erasures of the others.
-   */
-  #briefly(name: string, job: () => Promise<unknown>): Promise<boolean> {
-    if (this.#jobs.has(name)) return Promise.resolve(false);
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, TICK_MS, false);
-      this.#once(name, () =>
-        job()
-          .then(() => resolve(true))
-          .finally(() => (clearTimeout(timer), resolve(false))),
-      );
-    });
-  }
-
   /** Like `#once`, for a job that thousands of clusters may need at the same time. */
   #queue(queue: JobQueue, lane: string, name: string, job: () => Promise<void>): void {
     this.#once(name, () => queue.run(lane, () => (this.#stopped ? Promise.resolve() : job())));
@@ -213,7 +198,7 @@ export class Reaper {
   async #pass(): Promise<number> {
     const { ledger, clock } = this.context;
     const nextExpiry = await this.#expire();
-    await this.#briefly('abandon', () => ledger.attempts.abandonUnclaimed());
+    await ledger.attempts.abandonUnclaimed();
     const claimed = await this.#startDeletes();
     for (const name of await ledger.clusters.unfinishedRemovals())
       this.#queue(this.#queues.removal, 'ledger', `release ${name}`, () =>
@@ -245,8 +230,16 @@ export class Reaper {
         this.#expireAfterReceipts(name, own, by),
       );
     }
-    const expire = (): Promise<unknown> => deliveries.expireDue(by, { exceptClusters });
-    if (overdue.length > exceptClusters.length && !(await this.#briefly('expire', expire))) return Infinity;
+    while (overdue.length > exceptClusters.length) {
+      try {
+        await deliveries.expireDue(by, { exceptClusters }, { impatient: true });
+        break;
+      } catch (error) {
+        if (!(error instanceof ClusterBusy)) throw error;
+        // Leave that cluster for the next pass, so that it does not delay the others.
+        exceptClusters.push(error.cluster);
+      }
+    }
     return (await deliveries.nextExpiry({ exceptClusters })) ?? Infinity;
   }
 

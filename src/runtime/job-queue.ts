@@ -2,8 +2,22 @@ import pLimit, { type LimitFunction } from 'p-limit';
 
 /** A job that has run for this long is probably waiting for a store that does not answer. */
 const SLOW_MS = 2000;
-/** There may be this many slow jobs for each ordinary one. */
+/** A lane may have this many slow jobs for each ordinary one. */
 const SLOW_JOBS_FACTOR = 16;
+/** All lanes together run as many ordinary jobs as this many full lanes would. */
+const FULL_LANES = 4;
+
+interface Lane {
+  ordinary: LimitFunction;
+  all: LimitFunction;
+  /** How many jobs are running or waiting. */
+  jobs: number;
+}
+
+/** Waits for a place under a limit. Returns the function that gives the place up. */
+function enter(limit: LimitFunction): Promise<() => void> {
+  return new Promise((entered) => void limit(() => new Promise<void>((leave) => entered(leave))));
+}
 
 /**
  * Runs background jobs a few at a time, so that they leave room for requests. Each lane has its own order and its own
@@ -11,27 +25,38 @@ const SLOW_JOBS_FACTOR = 16;
  * hangs does not stop the rest of its lane.
  */
 export class JobQueue {
-  readonly #lanes = new Map<string, { active: LimitFunction; all: LimitFunction }>();
+  readonly #lanes = new Map<string, Lane>();
+  readonly #ordinary: LimitFunction;
 
-  constructor(private readonly atOnce: number) {}
+  /** @param atOnce How many ordinary jobs one lane runs at once. */
+  constructor(private readonly atOnce: number) {
+    this.#ordinary = pLimit(atOnce * FULL_LANES);
+  }
 
-  run(lane: string, job: () => Promise<void>): Promise<void> {
-    const limits = this.#lanes.get(lane) ?? {
-      active: pLimit(this.atOnce),
+  async run(name: string, job: () => Promise<void>): Promise<void> {
+    const lane = this.#lanes.get(name) ?? {
+      ordinary: pLimit(this.atOnce),
       all: pLimit(this.atOnce * SLOW_JOBS_FACTOR),
+      jobs: 0,
     };
-    this.#lanes.set(lane, limits);
-    return limits.all(async () => {
-      const leave = await new Promise<() => void>(
-        (enter) => void limits.active(() => new Promise<void>((left) => enter(left))),
-      );
-      const timer = setTimeout(leave, SLOW_MS);
-      try {
-        await job();
-      } finally {
-        clearTimeout(timer);
-        leave();
-      }
-    });
+    this.#lanes.set(name, lane);
+    lane.jobs++;
+    try {
+      await lane.all(() => this.#runIn(lane, job));
+    } finally {
+      if (--lane.jobs === 0) this.#lanes.delete(name);
+    }
+  }
+
+  async #runIn(lane: Lane, job: () => Promise<void>): Promise<void> {
+    const places = [await enter(lane.ordinary), await enter(this.#ordinary)];
+    const leaveAll = (): void => places.forEach((leave) => leave());
+    const timer = setTimeout(leaveAll, SLOW_MS);
+    try {
+      await job();
+    } finally {
+      clearTimeout(timer);
+      leaveAll();
+    }
   }
 }

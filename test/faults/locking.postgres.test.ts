@@ -89,41 +89,49 @@ await t.test('transactions wait for each other only if their rows overlap', asyn
 
 await t.test('while a replica of an earlier release may be running, every transaction runs alone', async (t) => {
   let now = Date.now();
-  const { other, observer, hasToWait } = await twoLedgers(t, await startService(t), { now: () => now });
-  const waits = async () => {
-    await other.keys.lookForOlderReplicas();
-    return hasToWait({ slots: [slot('a')] }, { slots: [slot('b')] });
-  };
+  const { one, other, observer, hasToWait } = await twoLedgers(t, await startService(t), { now: () => now });
+  const announce = (ledger, id) => ledger.keys.announce(id, ['key'], (root) => root);
   await observer.query("insert into replicas (id, key_ids, until) values ('old', '[]', $1)", [now + 15_000]);
-  t.equal(await waits(), true);
-  await observer.query('delete from replicas');
   now += 60_000;
-  t.equal(await waits(), true, 'it may only have stalled');
+  await announce(one, 'first');
+  t.strictSame((await observer.query('select id from replicas')).rows, [{ id: 'first' }]);
+  const runsAlone = async () => {
+    await announce(other, 'second');
+    return hasToWait(INDEPENDENT, { slots: [slot('b')] });
+  };
+  // This makes `one` stand for a replica that locks only its rows.
+  one.database.common.olderReplicasUntil = 0;
+  t.equal(await runsAlone(), true, 'it may only have stalled, and a replica that never saw its row knows that');
   now += 300_000;
-  t.equal(await waits(), false);
+  t.equal(await runsAlone(), false);
 });
 
-await t.test('a long transaction on one cluster holds up neither claims nor other clusters', async (t) => {
-  const { one, other } = await twoLedgers(t, await startService(t));
-  const [entered, order] = [gate(), []];
-  const long = one.database.write({ cluster: 'default' }, async ({ db }) => {
+/** Keeps a whole cluster to itself, and stays active as an import does. Returns a function that ends the transaction. */
+async function holdCluster(database, cluster) {
+  const entered = gate();
+  let isDone = false;
+  const holding = database.write({ cluster }, async ({ db }) => {
     entered.open();
-    // Keep the transaction active, as an import does.
-    await eventually('the other work', async () => (await sql`select 1`.execute(db), order.length === 2), 12_000);
+    await eventually('the other work', async () => (await sql`select 1`.execute(db), isDone), 12_000);
   });
   await entered.opened;
+  return () => ((isDone = true), holding);
+}
+
+await t.test('all the work that waits for one cluster takes one connection, and holds up nothing else', async (t) => {
+  const { one, other, observer } = await twoLedgers(t, await startService(t));
+  const [release, order] = [await holdCluster(one.database, 'default'), []];
   const write = (scope, name) => other.database.write(scope, async () => void order.push(name));
-  const blocked = Array.from({ length: 8 }, (_, index) => write({ slots: [slot(`m${index}`)] }, 'blocked'));
-  blocked.push(write('upkeep', 'blocked'), write({ key: 'lock x', cluster: 'default' }, 'blocked'));
-  await Promise.all([
-    write({ key: 'lock x', unguarded: 'begun', urgent: true }, 'renewal'),
-    write({ slots: [slot('m', 'other')] }, 'other cluster'),
-  ]);
-  await Promise.all([long, ...blocked]);
-  t.strictSame(
-    order.slice(2),
-    Array.from(blocked, () => 'blocked'),
-  );
+  const blocked = Array.from({ length: 120 }, (_, index) => write({ slots: [slot(`m${index}`)] }, 'blocked'));
+  blocked.push(write({ key: 'lock x', cluster: 'default' }, 'blocked'));
+  await write({ slots: [slot('m', 'other')] }, 'other cluster');
+  const waiting = `select 1 from pg_locks where locktype = 'advisory' and not granted and pid in
+    (select pid from pg_locks where relation = 'turns'::regclass)`;
+  t.equal(await eventually('one to wait', async () => (await observer.query(waiting)).rowCount), 1);
+  blocked.push(write('upkeep', 'blocked'));
+  await write({ key: 'lock x', unguarded: 'begun', urgent: true }, 'renewal');
+  await Promise.all([release(), ...blocked]);
+  t.strictSame(order, ['other cluster', 'renewal', ...blocked.map(() => 'blocked')]);
 });
 
 await t.test(
@@ -220,21 +228,28 @@ await t.test('a transaction that PostgreSQL ended for stalling is run again', as
   t.strictSame((await observer.query("select name from settings where value = 'x'")).rows, [{ name: 'run 2' }]);
 });
 
-await t.test('a locked cluster does not hold up the submissions that shared a batch with its own', async (t) => {
-  const service = await startService(t);
-  await service.client.putCluster('locked', { provider: 'local' });
-  const { context } = service.app;
-  const entered = gate();
-  let isDone = false;
-  const long = context.ledger.database.write({ cluster: 'locked' }, async ({ db }) => {
-    entered.open();
-    await eventually('the other cluster', async () => (await sql`select 1`.execute(db), isDone), 12_000);
-  });
-  await entered.opened;
-  const [blocked, free] = ['locked', 'default'].map((cluster) =>
-    submit(context, { ...slot('m', cluster), role: 'node', payload: Buffer.from(cloudConfig()) }),
-  );
-  isDone = (await free).created;
-  await long;
-  t.equal((await blocked).created, true);
-});
+await t.test(
+  "a cluster that is being changed holds up neither other clusters' submissions nor their expiry",
+  async (t) => {
+    const service = await startService(t);
+    await service.client.putCluster('changing', { provider: 'local' });
+    const { context } = service.app;
+    const early = [];
+    for (const cluster of ['changing', 'default'])
+      early.push(await service.client.submit({ cluster, machine: 'early' }, cloudConfig(), { ttlSeconds: 60 }));
+    const release = await holdCluster(context.ledger.database, 'changing');
+    const submitMany = (cluster) =>
+      Array.from({ length: 300 }, (_, index) =>
+        submit(context, { ...slot(`m${index}`, cluster), role: 'node', payload: Buffer.from(cloudConfig()) }),
+      );
+    const blocked = submitMany('changing');
+    await Promise.all(submitMany('default'));
+    await service.advance(61);
+    const storageOf = async ({ id }) => (await service.rows('deliveries')).find((row) => row.id === id).storage;
+    await eventually('the erasure', async () => (await storageOf(early[1])) === 'erased');
+    t.equal(await storageOf(early[0]), 'stored');
+    await release();
+    t.ok((await Promise.all(blocked)).every(({ created }) => created));
+    await eventually('the other erasure', async () => (await storageOf(early[0])) === 'erased');
+  },
+);

@@ -37,6 +37,7 @@ const MAX_MERGED_CLUSTERS = 20;
 const CLUSTER = sql<string>`(cluster || '')`;
 
 type AuditRow = Selectable<Tables['audit']>;
+type Selection = AuditFilter & { lastSeq?: number };
 type About = { cluster?: string; name?: string; id?: string };
 
 export function auditRow(
@@ -67,10 +68,11 @@ export async function audit(tx: Tx, action: string, about: About, details: objec
     .execute();
 }
 
-function selectRecords(db: Db, filter: AuditFilter, { after, before }: SeqRange): Promise<AuditRow[]> {
-  const { cluster, name, patterns, actions, since, until, limit } = filter;
+function selectRecords(db: Db, filter: Selection, { after, before }: SeqRange): Promise<AuditRow[]> {
+  const { cluster, name, patterns, actions, since, until, limit, lastSeq } = filter;
   let query = db.selectFrom('audit').selectAll().where('seq', '>', after);
   if (before !== undefined) query = query.where('seq', '<', before);
+  if (lastSeq !== undefined) query = query.where('seq', '<=', lastSeq);
   // With `=`, PostgreSQL may read the whole audit in order of `seq`, in the hope of filling the page soon. With a list
   // and this order, only an index that starts with the column fits.
   if (cluster) query = query.where('cluster', 'in', [cluster, cluster]).orderBy('cluster');
@@ -85,11 +87,14 @@ function selectRecords(db: Db, filter: AuditFilter, { after, before }: SeqRange)
 }
 
 /** Splits a filter whose patterns match only a few clusters into one filter for each, so that it can use their index. */
-async function byCluster(db: Db, filter: AuditFilter): Promise<AuditFilter[]> {
+async function byCluster(db: Db, filter: AuditFilter): Promise<Selection[]> {
   const { patterns, ...rest } = filter;
   if (!patterns || patterns.includes('*')) return [filter];
+  // Records are added between the queries. Leave those out, or the cursor could pass one that an earlier query missed.
+  const newest = await db.selectFrom('audit').select('seq').orderBy('seq', 'desc').limit(1).executeTakeFirst();
   const clusters = await clustersMatching(db, 'audit', patterns);
-  return clusters.length > MAX_MERGED_CLUSTERS ? [filter] : clusters.map((cluster) => ({ ...rest, cluster }));
+  if (clusters.length > MAX_MERGED_CLUSTERS) return [filter];
+  return clusters.map((cluster) => ({ ...rest, cluster, lastSeq: newest?.seq ?? 0 }));
 }
 
 export class Audit {

@@ -24,6 +24,7 @@ export interface KeyUse {
 export const REPLICA_LIFE_MS = 15_000;
 /** A replica that has stalled or lost its connection can come back. So one of an earlier release counts for this much longer. */
 const OLDER_REPLICA_MS = 5 * 60_000;
+const OLDER_UNTIL = 'older replicas until';
 const REWRAP_BATCH = 20;
 /** The root secret and the list of replicas. */
 const KEYS: Scope = { key: 'keys', unguarded: 'installation', urgent: true };
@@ -40,6 +41,23 @@ export async function readRoot(db: Db): Promise<Encrypted | undefined> {
 async function liveKeyrings(db: Db, now: number): Promise<string[][]> {
   const rows = await db.selectFrom('replicas').select('key_ids').where('until', '>', now).execute();
   return rows.map(({ key_ids }) => JSON.parse(key_ids) as string[]);
+}
+
+/** Returns the time until which a replica of an earlier release may be running. None can start on this schema. */
+async function olderReplicasUntil(db: Db): Promise<number> {
+  const older = await db.selectFrom('replicas').select('until').where('locking', 'is', null).execute();
+  const kept = await db.selectFrom('settings').select('value').where('name', '=', OLDER_UNTIL).executeTakeFirst();
+  return Math.max(Number(kept?.value ?? 0), ...older.map(({ until }) => until + OLDER_REPLICA_MS));
+}
+
+/** Keeps that time in the settings, for a replica that starts after the older one's row has been deleted. */
+async function keepOlderReplicasUntil(db: Db, until: number): Promise<void> {
+  const value = String(until);
+  await db
+    .insertInto('settings')
+    .values({ name: OLDER_UNTIL, value })
+    .onConflict((conflict) => conflict.column('name').doUpdateSet({ value }))
+    .execute();
 }
 
 async function isAnyInUse(db: Db, keyIds: string[]): Promise<boolean> {
@@ -85,6 +103,9 @@ export class Keys {
     return this.database.write(KEYS, async (tx) => {
       const { db, now } = tx;
       const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS, locking: 1 as const };
+      const olderUntil = await olderReplicasUntil(db);
+      this.database.noteOlderReplica(olderUntil);
+      if (olderUntil > now) await keepOlderReplicasUntil(db, olderUntil);
       await db.deleteFrom('replicas').where('until', '<=', now).execute();
       await db
         .insertInto('replicas')
@@ -105,12 +126,9 @@ export class Keys {
     });
   }
 
-  /** Tells the database whether a replica of an earlier release may be running. None can start on this schema. */
+  /** Tells the database whether a replica of an earlier release may be running. `announce` does this too. */
   async lookForOlderReplicas(): Promise<void> {
-    const older = await this.database.read((db) =>
-      db.selectFrom('replicas').select('until').where('locking', 'is', null).execute(),
-    );
-    for (const { until } of older) this.database.noteOlderReplica(until + OLDER_REPLICA_MS);
+    this.database.noteOlderReplica(await this.database.read(olderReplicasUntil));
   }
 
   async leave(replica: string): Promise<void> {

@@ -5,6 +5,7 @@ import { Batcher } from '../../runtime/batcher.js';
 import type { Database, Tx } from '../database.js';
 import type { Db } from '../engine.js';
 import type { ObjectRow } from '../schema.js';
+import { ClusterBusy } from '../scope.js';
 import { keepObjects, queueObjects, type Unsettled } from './objects.js';
 import { type Attempt, recordAll, type Recording, type Refusal, slotOf, STORED, withKey } from './recording.js';
 import { findDelivery, readRecord, toDelivery } from './rows.js';
@@ -28,8 +29,9 @@ const ORDINARY_BYTES = 64 * 1024;
 type Recorder = Batcher<Recording, DeliveryRecord | Refusal>;
 
 /**
- * Submissions for all clusters share a batch. If one of its clusters is locked or exported, the whole batch fails. Its
- * submissions then go into a batch for each cluster, so that only that cluster's have to wait, or are refused.
+ * Submissions for all clusters share a batch. If one of its clusters is being changed or has been exported, the whole
+ * batch fails at once. Its submissions then go into a batch for each cluster, so that only that cluster's have to wait, or
+ * are refused.
  */
 function recorders(database: Database): { together: Recorder; byCluster: Recorder } {
   const weigh = ({ stored }: Recording): number =>
@@ -88,7 +90,8 @@ export class Attempts {
     const { together, byCluster } = this.database.shared(recorders);
     const recording = { attempt, actor: this.database.actor, stored };
     return together.add(recording).catch((error: unknown) => {
-      if (!(error instanceof BootdropError && ['busy', 'cluster_exported'].includes(error.code))) throw error;
+      const isExported = error instanceof BootdropError && error.code === 'cluster_exported';
+      if (!isExported && !(error instanceof ClusterBusy)) throw error;
       return byCluster.add(recording, attempt.cluster.name);
     });
   }
@@ -123,16 +126,22 @@ export class Attempts {
     );
   }
 
-  /** Abandons the objects whose writer has stopped renewing its claim. Any of its writes could still take effect. */
+  /**
+   * Abandons the objects whose writer has stopped renewing its claim. Any of its writes could still take effect. It leaves
+   * the objects of a cluster that is being changed for the next call.
+   */
   async abandonUnclaimed(): Promise<void> {
     const found = await this.database.read((db) => findUnclaimed(db, this.database.clock.now()));
     for (const delivery of new Set(found.map(({ delivery_id }) => delivery_id))) {
-      await this.database.write({ delivery, unguarded: 'upkeep' }, async (tx) => {
+      const abandon = async (tx: Tx): Promise<void> => {
         for (const { name, delivery_id, fenced } of await findUnclaimed(tx.db, tx.now)) {
           if (delivery_id !== delivery) continue;
           const unsettled: Unsettled = new Map(fenced ? [] : [[name, tx.now + UNANSWERED_WRITE_MS]]);
           await giveUp(tx, delivery, [name], unsettled, 'The process that was storing it stopped.');
         }
+      };
+      await this.database.write({ delivery, unguarded: 'upkeep', impatient: true }, abandon).catch((error: unknown) => {
+        if (!(error instanceof ClusterBusy)) throw error;
       });
     }
   }

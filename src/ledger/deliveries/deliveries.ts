@@ -50,6 +50,8 @@ type Selection = SelectQueryBuilder<Tables, 'deliveries', object>;
 
 /** How many rows the reaper handles in one transaction, so that it never delays requests for long. */
 const BATCH = 200;
+/** The same as a batch of submissions, so that those requests go on together. */
+const NAMES_A_QUERY = 16;
 
 /** Selects the deliveries that can expire. */
 function expiring(db: Db, { cluster, exceptClusters, backend }: ExpiryFilter): Selection {
@@ -73,7 +75,7 @@ function believableOrder(row: DeliveryRow, { erasedBeforeRun }: Report, sentAt: 
 
 /** Requests that arrive together share one query for their names. */
 function latestReads(database: Database): Batcher<Slot, DeliveryRow | undefined> {
-  return new Batcher((slots) => database.read((db) => findAllLatest(db, slots)), { fullAt: 16, atOnce: 2 });
+  return new Batcher((slots) => database.read((db) => findAllLatest(db, slots)), { fullAt: NAMES_A_QUERY, atOnce: 2 });
 }
 
 const statusWaits = (database: Database): StatusWaits => new StatusWaits(database);
@@ -278,25 +280,30 @@ export class Deliveries {
   async #withBatch(
     select: (db: Db) => Selection,
     work: (tx: Tx, batch: Selection) => Promise<unknown>,
+    impatient = false,
   ): Promise<boolean> {
     const slots = await this.database.read((db) =>
       select(db).select(['id', 'cluster', 'kind', 'name']).limit(BATCH).execute(),
     );
     if (slots.length === 0) return false;
     const ids = slots.map(({ id }) => id);
-    await this.database.write({ slots, unguarded: 'upkeep' }, (tx) =>
+    await this.database.write({ slots, unguarded: 'upkeep', impatient }, (tx) =>
       work(tx, select(tx.db).where(isAnyOf(tx.db, 'id', ids))),
     );
     return slots.length === BATCH;
   }
 
-  /** Expires a batch of deliveries whose expiry is at or before `by`. Returns true if there may be more. */
-  expireDue(by: number, filter: ExpiryFilter = {}): Promise<boolean> {
+  /**
+   * Expires a batch of deliveries whose expiry is at or before `by`. Returns true if there may be more. With `impatient`,
+   * it throws `ClusterBusy` and does not wait for a cluster that is being changed.
+   */
+  expireDue(by: number, filter: ExpiryFilter = {}, { impatient = false } = {}): Promise<boolean> {
     return this.#withBatch(
       (db) => expiring(db, filter).where('expires_at', '<=', by),
       async (tx, batch) => {
         for (const row of await batch.selectAll().execute()) await expireIfDue({ ...tx, surelyPassed: by }, row);
       },
+      impatient,
     );
   }
 

@@ -5,6 +5,7 @@ import { BootdropError } from '../../model/errors.js';
 import { backoffMs } from '../../runtime/retries.js';
 import type { Db, Engine, WriteOptions } from '../engine.js';
 import type { Tables } from '../schema.js';
+import { ClusterBusy } from '../scope.js';
 import { ConnectionQueue, type Place } from './connection-queue.js';
 import { type Locking, lockingOf } from './postgres-locks.js';
 
@@ -14,7 +15,7 @@ const CONNECT_TIMEOUT_MS = 5000;
 const QUERY_TIMEOUT_MS = 15_000;
 /**
  * A transaction waits this long for a lock. Then it gives up its connection and its place in PostgreSQL's queue, and tries
- * again later. So a long transaction cannot make others fill every connection, or hold up the renewal of claims.
+ * again later. So the renewal of a claim never waits long for a connection.
  */
 const LOCK_TIMEOUT_MS = 1000;
 /** After this long of trying again, the request gets `busy`. */
@@ -100,7 +101,9 @@ class Session {
 
   async transact<T>(begin: string, work: (db: Db) => Promise<T>, locking?: Locking): Promise<T> {
     try {
-      await Promise.all([this.run(begin), locking && this.run(locking.text, locking.values)]);
+      const [, locks] = await Promise.all([this.run(begin), locking && this.run(locking.text, locking.values)]);
+      const { locked } = (locks?.rows[0] ?? {}) as { locked?: string | null };
+      if (locked) throw new ClusterBusy(locked);
       const result = await work(this.db);
       await this.run('COMMIT');
       return result;
@@ -149,12 +152,12 @@ class PostgresEngine implements Engine {
 
   /** Runs short work when its queue has a connection for it, and again if the database was only busy. */
   async #patiently<T>(queue: ConnectionQueue, place: Place, work: (session: Session) => Promise<T>): Promise<T> {
-    for (let tries = 1, deadline = Infinity; ; tries++) {
+    for (let tries = 1, duplicates = 0, deadline = Infinity; ; tries++) {
       try {
         return await queue.run(place, () => this.#use(QUERY_TIMEOUT_MS, work));
       } catch (error) {
         deadline = Math.min(deadline, performance.now() + RETRYING_MS);
-        const canRunAgain = error instanceof Busy || (codeOf(error) === DUPLICATE_KEY && tries === 1);
+        const canRunAgain = error instanceof Busy || (codeOf(error) === DUPLICATE_KEY && ++duplicates === 1);
         if (!canRunAgain || performance.now() > deadline) throw error;
         await sleep(backoffMs(tries, 50, 500));
       }
@@ -170,13 +173,18 @@ class PostgresEngine implements Engine {
     return this.#patiently(this.#reads, {}, ({ db }) => work(db));
   }
 
-  write<T>(work: (db: Db) => Promise<T>, { rows, urgent, impatient }: WriteOptions = {}): Promise<T> {
-    const locking = rows && lockingOf(rows);
+  async write<T>(work: (db: Db) => Promise<T>, { rows, urgent, impatient }: WriteOptions = {}): Promise<T> {
     const begin = `${BEGIN} ${SHORT} ${lockTurns(rows ? 'ROW SHARE' : 'EXCLUSIVE')}`;
-    const place = { turn: rows ? locking?.turn : 'all: rows', urgent };
-    const transact = (session: Session): Promise<T> => session.transact(begin, work, locking);
-    if (impatient) return this.#writes.run(place, () => this.#use(QUERY_TIMEOUT_MS, transact));
-    return this.#patiently(this.#writes, place, transact);
+    const run = (locking?: Locking, turn = locking?.turn): Promise<T> =>
+      this.#patiently(this.#writes, { turn, urgent }, (session) => session.transact(begin, work, locking));
+    if (!rows) return run(undefined, 'all: rows');
+    try {
+      return await run(lockingOf(rows, false));
+    } catch (error) {
+      if (impatient || !(error instanceof ClusterBusy)) throw error;
+      // All the work that waits for one cluster shares one connection, which leaves the others to other clusters.
+      return run(lockingOf(rows, true), error.cluster);
+    }
   }
 
   alone<T>(work: (db: Db) => Promise<T>): Promise<T> {

@@ -62,7 +62,6 @@ export async function keepKeys({ ledger, key, log, stopping }: Context): Promise
   const replica = randomUUID();
   const announce = async (): Promise<void> => {
     key.activeId = await ledger.keys.announce(replica, key.ids, rewrapTo(key, key.ids[0]));
-    await ledger.keys.lookForOlderReplicas();
   };
   const rewrap = async (): Promise<void> => {
     const old = key.ids.filter((id) => id !== key.activeId);

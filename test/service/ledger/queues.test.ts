@@ -49,6 +49,19 @@ await t.test('jobs run a few at a time, and one that hangs gives up its place', 
   );
 });
 
+await t.test('jobs in many lanes share one limit', async (t) => {
+  const queue = new JobQueue(2);
+  let [running, most, done] = [0, 0, 0];
+  const job = async () => {
+    most = Math.max(most, ++running);
+    await nextTurn();
+    running--;
+    done++;
+  };
+  await Promise.all(Array.from({ length: 100 }, (_, index) => queue.run(`endpoint ${index}`, job)));
+  t.strictSame({ most, done }, { most: 8, done: 100 });
+});
+
 await t.test('urgent work gets the next connection, and work for one lock takes only one', async (t) => {
   const [queue, held, order] = [new ConnectionQueue(2), gate(), []];
   const run = (name, place, until) => queue.run(place, async () => (order.push(name), until));

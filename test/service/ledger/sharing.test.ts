@@ -198,3 +198,37 @@ await t.test("the audit's filters find every record, also if the clock has jumpe
   t.equal((await service.rows('audit_spans')).length, 6);
   await compare('after a prune');
 });
+
+await t.test("a cursor over several clusters' audit misses nothing that is written meanwhile", async (t) => {
+  const service = await startService(t);
+  const { audit, database } = service.app.context.ledger;
+  const clusters = ['c0', 'c1', 'c2'];
+  const addAll = async () => {
+    for (const cluster of clusters) await audit.add('submitted', { cluster });
+  };
+  await addAll();
+  const addAfterEachQuery = {
+    transformQuery: ({ node }) => node,
+    transformResult: ({ result }) => addAll().then(() => result),
+  };
+  const racing = new audit.constructor({
+    read: (work) => database.read((db) => work(db.withPlugin(addAfterEachQuery))),
+  });
+  const page = (from, after) => from.list({ patterns: clusters, after, limit: 1000 });
+  const first = await page(racing, 0);
+  const all = await page(audit, 0);
+  t.ok(all.length > first.length);
+  t.strictSame([...first, ...(await page(audit, first.at(-1).seq))], all);
+});
+
+await t.test("a cluster whose audit has been pruned does not take another's last activity", async (t) => {
+  const service = await startService(t);
+  const { clusters, database } = service.app.context.ledger;
+  await service.client.putCluster('idle', { provider: 'local' });
+  await database.write('installation', async ({ db }) => {
+    await db.updateTable('clusters').set({ spec: '{"node":{"reports":"receipts"}}' }).execute();
+    await db.deleteFrom('audit').where('cluster', '=', 'idle').execute();
+  });
+  const active = (await clusters.receiptUsers()).map(({ name, activeAt }) => `${name} ${activeAt > 0}`);
+  t.strictSame(active.sort(), ['default true', 'idle false']);
+});
