@@ -34,6 +34,8 @@ async function prepare(scope: Scope, records: number): Promise<Record<string, (i
   scope.teardown(() => engine.close());
   const options = { settings: resolveSettings({}), secrets: { adminToken: '', masterKey: KEY } };
   const { reaper } = await openCore(engine, pino({ enabled: false }), options);
+  // The first run summarises the whole audit, as it does after an upgrade.
+  await reaper.runOnce();
   const list = (query: string): Promise<unknown> =>
     service.must('GET', `/v1/clusters/default/machines?limit=${WAITING}&${query}`);
   return {

@@ -13,6 +13,9 @@ export async function* measure(scope: Scope): AsyncIterable<Row> {
   await sleep(3000);
   const idle = service.memory();
   yield ['idle, 3 s after the start', `${idle} MB`, 'under 120 MB', idle < 120];
+  // By then, V8 has given back the garbage of the start.
+  await sleep(17_000);
+  yield ['idle, 20 s after the start', `${service.memory()} MB`];
 
   const body = submission();
   const samples: number[] = [];

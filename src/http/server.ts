@@ -73,6 +73,16 @@ function addHooks(app: FastifyInstance, context: Context): void {
   });
 }
 
+/**
+ * Fastify gets these when it is created, so that it never loads its own compilers. That saves time and memory at the start.
+ * Its types for them describe only its own compilers.
+ */
+const COMPILERS = {
+  buildValidator: () => validate,
+  // Responses are not filtered by their schemas. The routes and `present.ts` decide which fields are sent.
+  buildSerializer: () => () => JSON.stringify,
+} as never;
+
 export async function createServer(
   context: Context,
   { audience, credentials, log, version, trustedProxies, serverFactory }: ServerOptions,
@@ -82,6 +92,7 @@ export async function createServer(
     loggerInstance: log,
     logController: new LogController({ disableRequestLogging: true }),
     genReqId: () => randomUUID(),
+    schemaController: { compilersFactory: COMPILERS },
     bodyLimit: MAX_BODY_BYTES,
     serverFactory,
     trustProxy: trustedProxies.length > 0 && trustedProxies,
@@ -91,9 +102,6 @@ export async function createServer(
     routerOptions: { maxParamLength: 16 * 1024 },
     frameworkErrors: sendError,
   });
-  app.setValidatorCompiler(validate);
-  // Responses are not filtered by their schemas. The routes and `present.ts` decide which fields are sent.
-  app.setSerializerCompiler(() => JSON.stringify);
   app.setErrorHandler(sendError);
   app.setNotFoundHandler((request, reply) => {
     sendError(new BootdropError('route_not_found', 'There is no such route. See /openapi.json.'), request, reply);
