@@ -12,6 +12,7 @@ interface Lane {
   all: LimitFunction;
   /** How many jobs are running or waiting. */
   jobs: number;
+  slowJobs: number;
 }
 
 /** Waits for a place under a limit. Returns the function that gives the place up. */
@@ -38,6 +39,7 @@ export class JobQueue {
       ordinary: pLimit(this.atOnce),
       all: pLimit(this.atOnce * SLOW_JOBS_FACTOR),
       jobs: 0,
+      slowJobs: 0,
     };
     this.#lanes.set(name, lane);
     lane.jobs++;
@@ -49,13 +51,21 @@ export class JobQueue {
   }
 
   async #runIn(lane: Lane, job: () => Promise<void>): Promise<void> {
-    const places = [await enter(lane.ordinary), await enter(this.#ordinary)];
+    const places = [await enter(lane.ordinary)];
+    // The jobs of a lane that hangs use no processor time, and must not take the places of the other lanes.
+    if (lane.slowJobs === 0) places.push(await enter(this.#ordinary));
     const leaveAll = (): void => places.forEach((leave) => leave());
-    const timer = setTimeout(leaveAll, SLOW_MS);
+    let isSlow = false;
+    const timer = setTimeout(() => {
+      isSlow = true;
+      lane.slowJobs++;
+      leaveAll();
+    }, SLOW_MS);
     try {
       await job();
     } finally {
       clearTimeout(timer);
+      if (isSlow) lane.slowJobs--;
       leaveAll();
     }
   }

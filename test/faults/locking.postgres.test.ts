@@ -104,6 +104,12 @@ await t.test('while a replica of an earlier release may be running, every transa
   t.equal(await runsAlone(), true, 'it may only have stalled, and a replica that never saw its row knows that');
   now += 300_000;
   t.equal(await runsAlone(), false);
+
+  await observer.query("insert into replicas (id, key_ids, until) values ('ahead', '[]', $1)", [now + 86_400_000]);
+  t.equal(await runsAlone(), true);
+  await observer.query("delete from replicas where id = 'ahead'");
+  now += 316_000;
+  t.equal(await runsAlone(), false, 'a clock that was ahead does not prolong it');
 });
 
 /** Keeps a whole cluster to itself, and stays active as an import does. Returns a function that ends the transaction. */
@@ -118,7 +124,7 @@ async function holdCluster(database, cluster) {
   return () => ((isDone = true), holding);
 }
 
-await t.test('all the work that waits for one cluster takes one connection, and holds up nothing else', async (t) => {
+await t.test('all the work that waits for one cluster takes one connection, and other work goes on', async (t) => {
   const { one, other, observer } = await twoLedgers(t, await startService(t));
   const [release, order] = [await holdCluster(one.database, 'default'), []];
   const write = (scope, name) => other.database.write(scope, async () => void order.push(name));
@@ -130,8 +136,9 @@ await t.test('all the work that waits for one cluster takes one connection, and 
   t.equal(await eventually('one to wait', async () => (await observer.query(waiting)).rowCount), 1);
   blocked.push(write('upkeep', 'blocked'));
   await write({ key: 'lock x', unguarded: 'begun', urgent: true }, 'renewal');
+  await write({ slots: [slot('n', 'other')] }, 'other cluster');
   await Promise.all([release(), ...blocked]);
-  t.strictSame(order, ['other cluster', 'renewal', ...blocked.map(() => 'blocked')]);
+  t.strictSame(order, ['other cluster', 'renewal', 'other cluster', ...blocked.map(() => 'blocked')]);
 });
 
 await t.test(
@@ -244,7 +251,7 @@ await t.test(
       );
     const blocked = submitMany('changing');
     await Promise.all(submitMany('default'));
-    await service.advance(61);
+    service.advance(61);
     const storageOf = async ({ id }) => (await service.rows('deliveries')).find((row) => row.id === id).storage;
     await eventually('the erasure', async () => (await storageOf(early[1])) === 'erased');
     t.equal(await storageOf(early[0]), 'stored');

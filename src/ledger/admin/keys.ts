@@ -44,10 +44,12 @@ async function liveKeyrings(db: Db, now: number): Promise<string[][]> {
 }
 
 /** Returns the time until which a replica of an earlier release may be running. None can start on this schema. */
-async function olderReplicasUntil(db: Db): Promise<number> {
+async function olderReplicasUntil(db: Db, now: number): Promise<number> {
   const older = await db.selectFrom('replicas').select('until').where('locking', 'is', null).execute();
   const kept = await db.selectFrom('settings').select('value').where('name', '=', OLDER_UNTIL).executeTakeFirst();
-  return Math.max(Number(kept?.value ?? 0), ...older.map(({ until }) => until + OLDER_REPLICA_MS));
+  const latest = Math.max(Number(kept?.value ?? 0), ...older.map(({ until }) => until + OLDER_REPLICA_MS));
+  // A later time can only come from a clock that was ahead.
+  return Math.min(latest, now + REPLICA_LIFE_MS + OLDER_REPLICA_MS);
 }
 
 /** Keeps that time in the settings, for a replica that starts after the older one's row has been deleted. */
@@ -103,7 +105,7 @@ export class Keys {
     return this.database.write(KEYS, async (tx) => {
       const { db, now } = tx;
       const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS, locking: 1 as const };
-      const olderUntil = await olderReplicasUntil(db);
+      const olderUntil = await olderReplicasUntil(db, now);
       this.database.noteOlderReplica(olderUntil);
       if (olderUntil > now) await keepOlderReplicasUntil(db, olderUntil);
       await db.deleteFrom('replicas').where('until', '<=', now).execute();
@@ -128,7 +130,8 @@ export class Keys {
 
   /** Tells the database whether a replica of an earlier release may be running. `announce` does this too. */
   async lookForOlderReplicas(): Promise<void> {
-    this.database.noteOlderReplica(await this.database.read(olderReplicasUntil));
+    const now = this.database.clock.now();
+    this.database.noteOlderReplica(await this.database.read((db) => olderReplicasUntil(db, now)));
   }
 
   async leave(replica: string): Promise<void> {

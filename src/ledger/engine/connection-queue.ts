@@ -8,6 +8,8 @@ export interface Place {
   turn?: string;
   /** Goes to the front of the queue. */
   urgent?: boolean;
+  /** For work that is tried again: when it first asked, by `performance.now()`. All its waits count towards one limit. */
+  since?: number;
 }
 
 interface Waiter extends Place {
@@ -59,7 +61,7 @@ export class ConnectionQueue {
     }
   }
 
-  #wait({ turn, urgent }: Place): Promise<void> {
+  #wait({ turn, urgent, since = performance.now() }: Place): Promise<void> {
     return new Promise((resolve, reject) => {
       const waiters = urgent ? this.#urgent : this.#ordinary;
       const leave = (): void => {
@@ -69,7 +71,7 @@ export class ConnectionQueue {
       const waiter: Waiter = { turn, start: () => (leave(), resolve()), refuse: (error) => (leave(), reject(error)) };
       const timer = setTimeout(
         () => waiter.refuse(new BootdropError('busy', 'Too many requests are waiting for the ledger. Try again.')),
-        MAX_WAIT_MS,
+        Math.max(0, since + MAX_WAIT_MS - performance.now()),
       );
       waiters.add(waiter);
     });

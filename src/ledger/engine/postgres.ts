@@ -170,13 +170,14 @@ class PostgresEngine implements Engine {
   }
 
   read<T>(work: (db: Db) => Promise<T>): Promise<T> {
-    return this.#patiently(this.#reads, {}, ({ db }) => work(db));
+    return this.#patiently(this.#reads, { since: performance.now() }, ({ db }) => work(db));
   }
 
   async write<T>(work: (db: Db) => Promise<T>, { rows, urgent, impatient }: WriteOptions = {}): Promise<T> {
     const begin = `${BEGIN} ${SHORT} ${lockTurns(rows ? 'ROW SHARE' : 'EXCLUSIVE')}`;
+    const since = performance.now();
     const run = (locking?: Locking, turn = locking?.turn): Promise<T> =>
-      this.#patiently(this.#writes, { turn, urgent }, (session) => session.transact(begin, work, locking));
+      this.#patiently(this.#writes, { turn, urgent, since }, (session) => session.transact(begin, work, locking));
     if (!rows) return run(undefined, 'all: rows');
     try {
       return await run(lockingOf(rows, false));

@@ -49,6 +49,29 @@ await t.test('jobs run a few at a time, and one that hangs gives up its place', 
   );
 });
 
+await t.test('lanes that are known to hang leave the shared places to the others', async (t) => {
+  const [queue, hanging] = [new JobQueue(1), gate()];
+  let started = 0;
+  const hang = () => (started++, hanging.opened);
+  const jobs = Array.from({ length: 12 }, (_, index) => queue.run(`dead ${index % 4}`, hang));
+  await eventually('a second job in each lane', () => started === 8);
+  await queue.run('healthy', () => nextTurn());
+  t.equal(started, 8);
+  hanging.open();
+  await Promise.all(jobs);
+});
+
+await t.test('work that is tried again does not get a new time limit', async (t) => {
+  const [queue, held] = [new ConnectionQueue(1), gate()];
+  const holding = queue.run({}, () => held.opened);
+  const again = queue.run({ since: performance.now() - 45_000 }, () => Promise.resolve());
+  const timer = setTimeout(() => held.open(), 5000);
+  await t.rejects(again, { code: 'busy' });
+  clearTimeout(timer);
+  held.open();
+  await holding;
+});
+
 await t.test('jobs in many lanes share one limit', async (t) => {
   const queue = new JobQueue(2);
   let [running, most, done] = [0, 0, 0];
