@@ -46,6 +46,12 @@ export default {
       from: { pathNot: '^src/backends/' },
       to: { path: CLOUD_SDKS },
     },
+    {
+      name: 'openapi-is-not-loaded-at-the-start',
+      severity: 'error',
+      from: {},
+      to: { path: '^src/http/openapi\\.ts$', dynamic: false },
+    },
     { name: 'imports-resolve', severity: 'error', from: {}, to: { couldNotResolve: true } },
   ],
   options: {

@@ -50,7 +50,7 @@ export async function listen(
     pair
       ? createHttpsServer({ ...TIMEOUTS, ...pair, handshakeTimeout: TIMEOUTS.headersTimeout }, handler)
       : createHttpServer(TIMEOUTS, handler);
-  const app = await createServer(context, { ...options, serverFactory });
+  const app = createServer(context, { ...options, serverFactory });
   const { server } = app;
   server.maxConnections = MAX_CONNECTIONS;
   await app.listen({ host, port, backlog: 4096 }).catch((error: NodeJS.ErrnoException) => {

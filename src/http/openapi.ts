@@ -1,9 +1,10 @@
 import swagger from '@fastify/swagger';
-import type { FastifyInstance } from 'fastify';
+import Fastify, { type RouteOptions } from 'fastify';
 import { jsonSchemaTransform, jsonSchemaTransformObject } from 'fastify-type-provider-zod';
 import { BootdropError, type ErrorCode } from '../model/errors.js';
 import { problemOf, STATUS } from './problems.js';
 import { errorsOf, EXAMPLES } from './route-errors.js';
+import { COMPILERS } from './validation.js';
 
 interface Operation {
   operationId: string;
@@ -63,8 +64,12 @@ function completeDocument<Document>(document: Document): Document {
   return document;
 }
 
-/** Serves `/openapi.json`, generated from the schemas of the routes that are added after it. */
-export async function describeApi(app: FastifyInstance, version: string): Promise<void> {
+/**
+ * Generates the OpenAPI document from the routes' schemas. The plugin sees only routes that are added after it, so they
+ * are added again here, to a server that never listens.
+ */
+export async function describeApi(routes: RouteOptions[], version: string): Promise<object> {
+  const app = Fastify({ exposeHeadRoutes: false, schemaController: { compilersFactory: COMPILERS } });
   await app.register(swagger, {
     openapi: {
       openapi: '3.1.0',
@@ -84,5 +89,7 @@ export async function describeApi(app: FastifyInstance, version: string): Promis
     transform: jsonSchemaTransform,
     transformObject: (document) => completeDocument(jsonSchemaTransformObject(document)),
   });
-  app.get('/openapi.json', { schema: { hide: true } }, () => app.swagger());
+  for (const { method, url, schema, handler } of routes) app.route({ method, url, schema, handler });
+  await app.ready();
+  return app.swagger();
 }

@@ -11,7 +11,6 @@ import type { Context } from '../service/context.js';
 import { createBudgets } from './admission.js';
 import { callerGuard, type Credentials, type Guard } from './auth.js';
 import { parseJsonBodies } from './json.js';
-import { describeApi } from './openapi.js';
 import { sendProblem } from './problems.js';
 import { refusalAuditor } from './refusals.js';
 import { adminRoutes } from './routes/admin.js';
@@ -20,11 +19,12 @@ import { fleetRoutes } from './routes/fleet.js';
 import { healthRoutes } from './routes/health.js';
 import { machineRoutes, submitRoute } from './routes/machines.js';
 import { nodeRoutes } from './routes/nodes.js';
+import { openApiRoute } from './routes/openapi.js';
 import { poolRoutes, submitPoolRoute } from './routes/pools.js';
 import { pushRoutes } from './routes/pushes.js';
 import { exportRoutes, importRoutes } from './routes/moves.js';
 import type { Router } from './routing.js';
-import { validate } from './validation.js';
+import { COMPILERS } from './validation.js';
 
 export interface ServerOptions {
   /** Which routes to serve: those for callers such as controllers and the CLI, those for nodes, or both. */
@@ -73,20 +73,10 @@ function addHooks(app: FastifyInstance, context: Context): void {
   });
 }
 
-/**
- * Fastify gets these when it is created, so that it never loads its own compilers. That saves time and memory at the start.
- * Its types for them describe only its own compilers.
- */
-const COMPILERS = {
-  buildValidator: () => validate,
-  // Responses are not filtered by their schemas. The routes and `present.ts` decide which fields are sent.
-  buildSerializer: () => () => JSON.stringify,
-} as never;
-
-export async function createServer(
+export function createServer(
   context: Context,
   { audience, credentials, log, version, trustedProxies, serverFactory }: ServerOptions,
-): Promise<FastifyInstance> {
+): FastifyInstance {
   const sendError = sendProblem.bind(undefined, context.metrics);
   const app = Fastify({
     loggerInstance: log,
@@ -108,7 +98,7 @@ export async function createServer(
   });
   parseJsonBodies(app);
   addHooks(app, context);
-  if (audience !== 'nodes') await describeApi(app, version);
+  if (audience !== 'nodes') openApiRoute(app, version);
 
   const mount = (routes: (router: Router) => void, guard?: Guard): void =>
     void app.register((scope, _options, done) => {

@@ -37,3 +37,13 @@ export const validate: FastifySchemaCompiler<z.ZodType> = ({ schema, httpPart, u
     return { error: new BootdropError('invalid_request', `The ${what} is not valid: ${joinErrors(errors)}`, errors) };
   };
 };
+
+/**
+ * Fastify gets these when it is created, so that it never loads its own compilers. That saves time and memory at the start.
+ * Its types for them describe only its own compilers.
+ */
+export const COMPILERS = {
+  buildValidator: () => validate,
+  // Responses are not filtered by their schemas. The routes and `present.ts` decide which fields are sent.
+  buildSerializer: () => () => JSON.stringify,
+} as never;
