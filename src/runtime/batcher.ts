@@ -1,3 +1,5 @@
+import { BootdropError } from '../model/errors.js';
+
 export interface BatchLimits<Item> {
   /**
    * A batch starts as soon as its items weigh this much. A lighter one starts at the end of the event loop's turn or, if
@@ -30,7 +32,8 @@ const LINGER_MS = 25;
 
 /**
  * Lets requests that arrive together share one call. An item never joins a call that has begun, so a shared read is as
- * fresh as a read of its own. If a call fails, all its items fail.
+ * fresh as a read of its own. If a call fails, all its items fail. If it fails with `busy`, so do the items that wait
+ * behind it. Otherwise each batch would wait in turn for the same lock, until long after its callers had given up.
  */
 export class Batcher<Item, Result> {
   readonly #queues = new Map<string, Queue<Item, Result>>();
@@ -78,19 +81,22 @@ export class Batcher<Item, Result> {
     const batch = queue.waiting.splice(0, count);
     queue.weight -= weight;
     queue.running++;
-    void this.#answer(batch).then(() => {
+    void this.#answer(batch, queue).then(() => {
       queue.running--;
       if (queue.running === 0 && queue.waiting.length === 0) this.#queues.delete(key);
       this.#schedule(key, queue);
     });
   }
 
-  async #answer(batch: Waiting<Item, Result>[]): Promise<void> {
+  async #answer(batch: Waiting<Item, Result>[], queue: Queue<Item, Result>): Promise<void> {
     try {
       const results = await this.run(batch.map(({ item }) => item));
       batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
     } catch (error) {
       for (const { reject } of batch) reject(error);
+      if (!(error instanceof BootdropError) || error.code !== 'busy') return;
+      for (const { reject } of queue.waiting.splice(0)) reject(error);
+      queue.weight = 0;
     }
   }
 }

@@ -4,7 +4,10 @@ import pLimit, { type LimitFunction } from 'p-limit';
 const SLOW_MS = 2000;
 /** A lane may have this many slow jobs for each ordinary one. */
 const SLOW_JOBS_FACTOR = 16;
-/** All lanes together run as many ordinary jobs as this many full lanes would. */
+/**
+ * The lanes that have no slow job together run as many ordinary jobs as this many full lanes would. The other lanes have a
+ * second limit of that size, so that they do not take the places of the healthy ones.
+ */
 const FULL_LANES = 4;
 
 interface Lane {
@@ -27,11 +30,13 @@ function enter(limit: LimitFunction): Promise<() => void> {
  */
 export class JobQueue {
   readonly #lanes = new Map<string, Lane>();
-  readonly #ordinary: LimitFunction;
+  readonly #healthyLanes: LimitFunction;
+  readonly #slowLanes: LimitFunction;
 
   /** @param atOnce How many ordinary jobs one lane runs at once. */
   constructor(private readonly atOnce: number) {
-    this.#ordinary = pLimit(atOnce * FULL_LANES);
+    this.#healthyLanes = pLimit(atOnce * FULL_LANES);
+    this.#slowLanes = pLimit(atOnce * FULL_LANES);
   }
 
   async run(name: string, job: () => Promise<void>): Promise<void> {
@@ -52,8 +57,7 @@ export class JobQueue {
 
   async #runIn(lane: Lane, job: () => Promise<void>): Promise<void> {
     const places = [await enter(lane.ordinary)];
-    // The jobs of a lane that hangs use no processor time, and must not take the places of the other lanes.
-    if (lane.slowJobs === 0) places.push(await enter(this.#ordinary));
+    places.push(await enter(lane.slowJobs === 0 ? this.#healthyLanes : this.#slowLanes));
     const leaveAll = (): void => places.forEach((leave) => leave());
     let isSlow = false;
     const timer = setTimeout(() => {

@@ -107,9 +107,11 @@ await t.test('while a replica of an earlier release may be running, every transa
 
   await observer.query("insert into replicas (id, key_ids, until) values ('ahead', '[]', $1)", [now + 86_400_000]);
   t.equal(await runsAlone(), true);
-  await observer.query("delete from replicas where id = 'ahead'");
   now += 316_000;
-  t.equal(await runsAlone(), false, 'a clock that was ahead does not prolong it');
+  await observer.query("update replicas set until = until + 316000 where id = 'ahead'");
+  t.equal(await runsAlone(), true, 'a replica whose clock is ahead counts while it renews its row');
+  now += 316_000;
+  t.equal(await runsAlone(), false, 'once it has been killed, its clock does not prolong the time');
 });
 
 /** Keeps a whole cluster to itself, and stays active as an import does. Returns a function that ends the transaction. */

@@ -3,6 +3,7 @@ import type { Database } from '../database.js';
 import type { Db } from '../engine.js';
 import type { Scope } from '../scope.js';
 import { audit } from './audit.js';
+import { keepOlderReplicasUntil, OlderReplicas } from './older-replicas.js';
 
 /** Decrypts a value, and encrypts it with another key. */
 export type Rewrap = (
@@ -22,9 +23,6 @@ export interface KeyUse {
 
 /** How long a replica counts as running after its last `announce`. */
 export const REPLICA_LIFE_MS = 15_000;
-/** A replica that has stalled or lost its connection can come back. So one of an earlier release counts for this much longer. */
-const OLDER_REPLICA_MS = 5 * 60_000;
-const OLDER_UNTIL = 'older replicas until';
 const REWRAP_BATCH = 20;
 /** The root secret and the list of replicas. */
 const KEYS: Scope = { key: 'keys', unguarded: 'installation', urgent: true };
@@ -43,25 +41,6 @@ async function liveKeyrings(db: Db, now: number): Promise<string[][]> {
   return rows.map(({ key_ids }) => JSON.parse(key_ids) as string[]);
 }
 
-/** Returns the time until which a replica of an earlier release may be running. None can start on this schema. */
-async function olderReplicasUntil(db: Db, now: number): Promise<number> {
-  const older = await db.selectFrom('replicas').select('until').where('locking', 'is', null).execute();
-  const kept = await db.selectFrom('settings').select('value').where('name', '=', OLDER_UNTIL).executeTakeFirst();
-  const latest = Math.max(Number(kept?.value ?? 0), ...older.map(({ until }) => until + OLDER_REPLICA_MS));
-  // A later time can only come from a clock that was ahead.
-  return Math.min(latest, now + REPLICA_LIFE_MS + OLDER_REPLICA_MS);
-}
-
-/** Keeps that time in the settings, for a replica that starts after the older one's row has been deleted. */
-async function keepOlderReplicasUntil(db: Db, until: number): Promise<void> {
-  const value = String(until);
-  await db
-    .insertInto('settings')
-    .values({ name: OLDER_UNTIL, value })
-    .onConflict((conflict) => conflict.column('name').doUpdateSet({ value }))
-    .execute();
-}
-
 async function isAnyInUse(db: Db, keyIds: string[]): Promise<boolean> {
   for (const table of ENCRYPTED_TABLES)
     if (await db.selectFrom(table).select('key_id').where('key_id', 'in', keyIds).limit(1).executeTakeFirst())
@@ -74,6 +53,8 @@ async function isAnyInUse(db: Db, keyIds: string[]): Promise<boolean> {
  * one that encrypts the root secret.
  */
 export class Keys {
+  readonly #older = new OlderReplicas(REPLICA_LIFE_MS);
+
   constructor(private readonly database: Database) {}
 
   /** Returns the ledger's root secret and installation id. A new ledger stores the ones that are passed in. */
@@ -105,7 +86,7 @@ export class Keys {
     return this.database.write(KEYS, async (tx) => {
       const { db, now } = tx;
       const alive = { key_ids: JSON.stringify(keyIds), until: now + REPLICA_LIFE_MS, locking: 1 as const };
-      const olderUntil = await olderReplicasUntil(db, now);
+      const olderUntil = await this.#older.until(db, now);
       this.database.noteOlderReplica(olderUntil);
       if (olderUntil > now) await keepOlderReplicasUntil(db, olderUntil);
       await db.deleteFrom('replicas').where('until', '<=', now).execute();
@@ -131,7 +112,7 @@ export class Keys {
   /** Tells the database whether a replica of an earlier release may be running. `announce` does this too. */
   async lookForOlderReplicas(): Promise<void> {
     const now = this.database.clock.now();
-    this.database.noteOlderReplica(await this.database.read((db) => olderReplicasUntil(db, now)));
+    this.database.noteOlderReplica(await this.database.read((db) => this.#older.until(db, now)));
   }
 
   async leave(replica: string): Promise<void> {

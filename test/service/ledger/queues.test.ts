@@ -2,6 +2,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import t from 'tap';
 import { ConnectionQueue } from '../../../src/ledger/engine/connection-queue.js';
+import { BootdropError } from '../../../src/model/errors.js';
 import { ReceiptSchedule } from '../../../src/reaper/receipt-schedule.js';
 import { Batcher } from '../../../src/runtime/batcher.js';
 import { JobQueue } from '../../../src/runtime/job-queue.js';
@@ -34,6 +35,21 @@ await t.test('an item neither joins a batch that has begun, nor waits for ever b
   t.equal(await first, 'late');
 });
 
+await t.test('items that wait behind a batch fail with it only if it was busy', async (t) => {
+  const outcomes = async (code) => {
+    const run = async (items) => {
+      await nextTurn();
+      if (items[0] === 1) throw new BootdropError(code, 'No.');
+      return items;
+    };
+    const batcher = new Batcher(run, { fullAt: 1, atOnce: 1 });
+    const add = (item, key) => batcher.add(item, key).catch((error) => error.code);
+    return [...(await Promise.all([add(1), add(2), add(3), add(4, 'other')])), await add(5)];
+  };
+  t.strictSame(await outcomes('busy'), ['busy', 'busy', 'busy', 4, 5]);
+  t.strictSame(await outcomes('cluster_exported'), ['cluster_exported', 2, 3, 4, 5]);
+});
+
 await t.test('jobs run a few at a time, and one that hangs gives up its place', async (t) => {
   const [queue, hanging] = [new JobQueue(2), gate()];
   let started = 0;
@@ -59,6 +75,24 @@ await t.test('lanes that are known to hang leave the shared places to the others
   t.equal(started, 8);
   hanging.open();
   await Promise.all(jobs);
+});
+
+await t.test('lanes that have a slow job share a limit too', async (t) => {
+  const [queue, hanging] = [new JobQueue(1), gate()];
+  const lanes = Array.from({ length: 8 }, (_, index) => `endpoint ${index}`);
+  const hung = lanes.map((lane) => queue.run(lane, () => hanging.opened));
+  // In each lane, this job starts once the one before it counts as slow.
+  await Promise.all(lanes.map((lane) => queue.run(lane, () => nextTurn())));
+  let [running, most] = [0, 0];
+  const job = async () => {
+    most = Math.max(most, ++running);
+    await nextTurn();
+    running--;
+  };
+  await Promise.all(lanes.map((lane) => queue.run(lane, job)));
+  t.equal(most, 4);
+  hanging.open();
+  await Promise.all(hung);
 });
 
 await t.test('work that is tried again does not get a new time limit', async (t) => {
