@@ -24,7 +24,7 @@ function findUnstorable(value: unknown, path: string[]): FieldError[] {
 }
 
 /** Validates one part of a request (body, query, path or headers) against the route's schema. */
-export const validate: FastifySchemaCompiler<z.ZodType> = ({ schema, httpPart, url }) => {
+const validate: FastifySchemaCompiler<z.ZodType> = ({ schema, httpPart, url }) => {
   const root = httpPart === 'querystring' ? ['query'] : [];
   // Nodes' routes skip this check: bad text is dropped later, so that the report still gets the payload erased. Headers
   // skip it because HTTP does not allow these characters there.

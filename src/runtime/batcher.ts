@@ -1,4 +1,4 @@
-import { BootdropError } from '../model/errors.js';
+import { isBusy } from '../model/errors.js';
 
 export interface BatchLimits<Item> {
   /**
@@ -94,7 +94,7 @@ export class Batcher<Item, Result> {
       batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
     } catch (error) {
       for (const { reject } of batch) reject(error);
-      if (!(error instanceof BootdropError) || error.code !== 'busy') return;
+      if (!isBusy(error)) return;
       for (const { reject } of queue.waiting.splice(0)) reject(error);
       queue.weight = 0;
     }
