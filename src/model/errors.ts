@@ -125,3 +125,6 @@ export function explainError(error: unknown): string {
 }
 
 export const isBusy = (error: unknown): boolean => error instanceof BootdropError && error.code === 'busy';
+
+export const isLedgerUnavailable = (error: unknown): boolean =>
+  error instanceof BootdropError && error.code === 'ledger_unavailable';

@@ -1,4 +1,4 @@
-import { isBusy } from '../model/errors.js';
+import { isBusy, isLedgerUnavailable } from '../model/errors.js';
 
 export interface BatchLimits<Item> {
   /**
@@ -32,8 +32,9 @@ const LINGER_MS = 25;
 
 /**
  * Lets requests that arrive together share one call. An item never joins a call that has begun, so a shared read is as
- * fresh as a read of its own. If a call fails, all its items fail. If it fails with `busy`, so do the items that wait
- * behind it. Otherwise each batch would wait in turn for the same lock, until long after its callers had given up.
+ * fresh as a read of its own. If a call fails, all its items fail. If the ledger was busy or unavailable, so do the items
+ * that wait behind it. Otherwise each batch would wait in turn for the same lock or timeout, until long after its callers
+ * had given up.
  */
 export class Batcher<Item, Result> {
   readonly #queues = new Map<string, Queue<Item, Result>>();
@@ -94,7 +95,7 @@ export class Batcher<Item, Result> {
       batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
     } catch (error) {
       for (const { reject } of batch) reject(error);
-      if (!isBusy(error)) return;
+      if (!isBusy(error) && !isLedgerUnavailable(error)) return;
       for (const { reject } of queue.waiting.splice(0)) reject(error);
       queue.weight = 0;
     }

@@ -5,8 +5,8 @@ const SLOW_MS = 2000;
 /** A lane may have this many slow jobs for each ordinary one. */
 const SLOW_JOBS_FACTOR = 16;
 /**
- * The lanes that have no slow job together run as many ordinary jobs as this many full lanes would. The other lanes have a
- * second limit of that size, so that they do not take the places of the healthy ones.
+ * The healthy lanes together run as many ordinary jobs as this many full lanes would. The lanes that hang have a second
+ * limit of that size, so that they do not take the places of the healthy ones.
  */
 const FULL_LANES = 4;
 
@@ -16,6 +16,8 @@ interface Lane {
   /** How many jobs are running or waiting. */
   jobs: number;
   slowJobs: number;
+  /** Whether a job has ended in time since the last one became slow. */
+  isAnswering: boolean;
 }
 
 /** Waits for a place under a limit. Returns the function that gives the place up. */
@@ -25,8 +27,8 @@ function enter(limit: LimitFunction): Promise<() => void> {
 
 /**
  * Runs background jobs a few at a time, so that they leave room for requests. Each lane has its own order and its own
- * limit, so an endpoint that hangs delays only its own lane. A slow job gives its place to the next one, so one store that
- * hangs does not stop the rest of its lane.
+ * limit, so an endpoint that hangs does not stop the other lanes. A slow job gives its place to the next one, so one store
+ * that hangs does not stop the rest of its lane.
  */
 export class JobQueue {
   readonly #lanes = new Map<string, Lane>();
@@ -45,6 +47,7 @@ export class JobQueue {
       all: pLimit(this.atOnce * SLOW_JOBS_FACTOR),
       jobs: 0,
       slowJobs: 0,
+      isAnswering: true,
     };
     this.#lanes.set(name, lane);
     lane.jobs++;
@@ -55,14 +58,20 @@ export class JobQueue {
     }
   }
 
+  /** A lane with only a few slow jobs is healthy if its other jobs end in time. */
+  #hangs({ slowJobs, isAnswering }: Lane): boolean {
+    return slowJobs >= (isAnswering ? this.atOnce : 1);
+  }
+
   async #runIn(lane: Lane, job: () => Promise<void>): Promise<void> {
     const places = [await enter(lane.ordinary)];
-    places.push(await enter(lane.slowJobs === 0 ? this.#healthyLanes : this.#slowLanes));
+    places.push(await enter(this.#hangs(lane) ? this.#slowLanes : this.#healthyLanes));
     const leaveAll = (): void => places.forEach((leave) => leave());
     let isSlow = false;
     const timer = setTimeout(() => {
       isSlow = true;
       lane.slowJobs++;
+      lane.isAnswering = false;
       leaveAll();
     }, SLOW_MS);
     try {
@@ -70,6 +79,7 @@ export class JobQueue {
     } finally {
       clearTimeout(timer);
       if (isSlow) lane.slowJobs--;
+      else lane.isAnswering = true;
       leaveAll();
     }
   }

@@ -4,6 +4,7 @@ import type { Db } from '../engine.js';
 import type { Scope } from '../scope.js';
 import { audit } from './audit.js';
 import { keepOlderReplicasUntil, OlderReplicas } from './older-replicas.js';
+import { StoppedReplicas } from './stopped-replicas.js';
 
 /** Decrypts a value, and encrypts it with another key. */
 export type Rewrap = (
@@ -54,6 +55,7 @@ async function isAnyInUse(db: Db, keyIds: string[]): Promise<boolean> {
  */
 export class Keys {
   readonly #older = new OlderReplicas(REPLICA_LIFE_MS);
+  readonly #stopped = new StoppedReplicas(REPLICA_LIFE_MS);
 
   constructor(private readonly database: Database) {}
 
@@ -89,7 +91,7 @@ export class Keys {
       const olderUntil = await this.#older.until(db, now);
       this.database.noteOlderReplica(olderUntil);
       if (olderUntil > now) await keepOlderReplicasUntil(db, olderUntil);
-      await db.deleteFrom('replicas').where('until', '<=', now).execute();
+      await this.#stopped.remove(db, now);
       await db
         .insertInto('replicas')
         .values({ id: replica, ...alive })

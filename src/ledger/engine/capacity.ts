@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { BootdropError, isBusy } from '../../model/errors.js';
+import { BootdropError, isBusy, isLedgerUnavailable } from '../../model/errors.js';
 import type { Db, Engine } from '../engine.js';
 
 /** The space that a delivery's rows need, not counting its envelope. */
@@ -38,7 +38,7 @@ export class Capacity {
       this.#refusedAt = -Infinity;
       return result;
     } catch (error) {
-      if (error instanceof BootdropError && error.code === 'ledger_unavailable') this.#refusedAt = performance.now();
+      if (isLedgerUnavailable(error)) this.#refusedAt = performance.now();
       throw error;
     } finally {
       this.#storingBytes -= bytes;

@@ -1,5 +1,5 @@
 /** The small schedulers that share the ledger among requests, and that bound background work. */
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { ConnectionQueue } from '../../../src/ledger/engine/connection-queue.js';
 import { BootdropError } from '../../../src/model/errors.js';
@@ -35,7 +35,7 @@ await t.test('an item neither joins a batch that has begun, nor waits for ever b
   t.equal(await first, 'late');
 });
 
-await t.test('items that wait behind a batch fail with it only if it was busy', async (t) => {
+await t.test('items that wait behind a batch fail with it only if the ledger was busy or unavailable', async (t) => {
   const outcomes = async (code) => {
     const run = async (items) => {
       await nextTurn();
@@ -46,7 +46,7 @@ await t.test('items that wait behind a batch fail with it only if it was busy', 
     const add = (item, key) => batcher.add(item, key).catch((error) => error.code);
     return [...(await Promise.all([add(1), add(2), add(3), add(4, 'other')])), await add(5)];
   };
-  t.strictSame(await outcomes('busy'), ['busy', 'busy', 'busy', 4, 5]);
+  for (const code of ['busy', 'ledger_unavailable']) t.strictSame(await outcomes(code), [code, code, code, 4, 5]);
   t.strictSame(await outcomes('cluster_exported'), ['cluster_exported', 2, 3, 4, 5]);
 });
 
@@ -77,7 +77,25 @@ await t.test('lanes that are known to hang leave the shared places to the others
   await Promise.all(jobs);
 });
 
-await t.test('lanes that have a slow job share a limit too', async (t) => {
+await t.test('one slow job does not keep a lane behind the lanes that hang', async (t) => {
+  const [queue, hanging] = [new JobQueue(2), gate()];
+  let started = 0;
+  const hang = (lane) => queue.run(lane, () => (started++, hanging.opened));
+  const dead = Array.from({ length: 7 }, (_, index) => `dead ${index}`);
+  const jobs = ['healthy', ...dead].map(hang);
+  // Those take every place, so this job starts when they become slow.
+  await queue.run('other', () => sleep(50));
+  await queue.run('healthy', () => nextTurn());
+  jobs.push(...[...dead, ...dead].map(hang));
+  await nextTurn();
+  t.equal(started, 16, 'the dead lanes have filled their limit');
+  await queue.run('healthy', () => nextTurn());
+  t.equal(started, 16, 'the healthy lane has not waited for one of those places');
+  hanging.open();
+  await Promise.all(jobs);
+});
+
+await t.test('lanes that hang share a limit too', async (t) => {
   const [queue, hanging] = [new JobQueue(1), gate()];
   const lanes = Array.from({ length: 8 }, (_, index) => `endpoint ${index}`);
   const hung = lanes.map((lane) => queue.run(lane, () => hanging.opened));
