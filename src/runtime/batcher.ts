@@ -24,6 +24,8 @@ interface Queue<Item, Result> {
   weight: number;
   running: number;
   isScheduled: boolean;
+  /** Whether the last call that ended found the ledger unavailable. */
+  wasUnavailable?: boolean;
   lingering?: NodeJS.Timeout;
 }
 
@@ -32,9 +34,9 @@ const LINGER_MS = 25;
 
 /**
  * Lets requests that arrive together share one call. An item never joins a call that has begun, so a shared read is as
- * fresh as a read of its own. If a call fails, all its items fail. If the ledger was busy or unavailable, so do the items
- * that wait behind it. Otherwise each batch would wait in turn for the same lock or timeout, until long after its callers
- * had given up.
+ * fresh as a read of its own. If a call fails, all its items fail. If the ledger was busy, or unavailable twice in a
+ * row, so do the items that wait behind it. Otherwise each batch would wait in turn for the same lock or timeout, until
+ * long after its callers had given up.
  */
 export class Batcher<Item, Result> {
   readonly #queues = new Map<string, Queue<Item, Result>>();
@@ -93,9 +95,13 @@ export class Batcher<Item, Result> {
     try {
       const results = await this.run(batch.map(({ item }) => item));
       batch.forEach(({ resolve }, index) => resolve(results[index] as Result));
+      queue.wasUnavailable = false;
     } catch (error) {
       for (const { reject } of batch) reject(error);
-      if (!isBusy(error) && !isLedgerUnavailable(error)) return;
+      // One such failure may only mean that one connection broke.
+      const isDown = queue.wasUnavailable && isLedgerUnavailable(error);
+      queue.wasUnavailable = isLedgerUnavailable(error);
+      if (!isBusy(error) && !isDown) return;
       for (const { reject } of queue.waiting.splice(0)) reject(error);
       queue.weight = 0;
     }

@@ -5,19 +5,23 @@ import type { Db } from '../engine.js';
  * time, and would hold up a key rotation. So a row also goes once it has not changed for its usual life.
  */
 export class StoppedReplicas {
-  /** When this process first read each expiry that is now in the ledger, by the monotonic clock. */
-  #firstRead = new Map<number, number>();
+  /** For each replica, its row's expiry, and when this process first read that expiry by the monotonic clock. */
+  #rows = new Map<string, { until: number; readAt: number }>();
 
   /** @param lifeMs How long a replica's row lasts after the replica has renewed it. */
   constructor(private readonly lifeMs: number) {}
 
   async remove(db: Db, now: number): Promise<void> {
     const longAgo = performance.now() - this.lifeMs;
-    const rows = await db.selectFrom('replicas').select('until').execute();
-    this.#firstRead = new Map(rows.map(({ until }) => [until, this.#firstRead.get(until) ?? performance.now()]));
-    const over = [...this.#firstRead]
-      .filter(([until, readAt]) => until <= now || readAt <= longAgo)
-      .map(([until]) => until);
-    if (over.length > 0) await db.deleteFrom('replicas').where('until', 'in', over).execute();
+    const rows = await db.selectFrom('replicas').select(['id', 'until']).execute();
+    this.#rows = new Map(
+      rows.map(({ id, until }) => {
+        const known = this.#rows.get(id);
+        return [id, known?.until === until ? known : { until, readAt: performance.now() }];
+      }),
+    );
+    for (const [id, { until, readAt }] of this.#rows)
+      if (until <= now || readAt <= longAgo)
+        await db.deleteFrom('replicas').where('id', '=', id).where('until', '=', until).execute();
   }
 }

@@ -35,19 +35,21 @@ await t.test('an item neither joins a batch that has begun, nor waits for ever b
   t.equal(await first, 'late');
 });
 
-await t.test('items that wait behind a batch fail with it only if the ledger was busy or unavailable', async (t) => {
-  const outcomes = async (code) => {
+await t.test('items that wait behind a batch fail with it only if the ledger is busy or stays down', async (t) => {
+  const outcomes = async (code, failing) => {
     const run = async (items) => {
       await nextTurn();
-      if (items[0] === 1) throw new BootdropError(code, 'No.');
+      if (failing.includes(items[0])) throw new BootdropError(code, 'No.');
       return items;
     };
     const batcher = new Batcher(run, { fullAt: 1, atOnce: 1 });
-    const add = (item, key) => batcher.add(item, key).catch((error) => error.code);
-    return [...(await Promise.all([add(1), add(2), add(3), add(4, 'other')])), await add(5)];
+    const add = (item, key) => batcher.add(item, key).catch(() => 'failed');
+    return [...(await Promise.all([add(1), add(2), add(3), add(4), add(5, 'other')])), await add(6)].join(' ');
   };
-  for (const code of ['busy', 'ledger_unavailable']) t.strictSame(await outcomes(code), [code, code, code, 4, 5]);
-  t.strictSame(await outcomes('cluster_exported'), ['cluster_exported', 2, 3, 4, 5]);
+  t.equal(await outcomes('busy', [1]), 'failed failed failed failed 5 6');
+  t.equal(await outcomes('ledger_unavailable', [1, 2]), 'failed failed failed failed 5 6');
+  t.equal(await outcomes('ledger_unavailable', [1, 3]), 'failed 2 failed 4 5 6', 'single connections may have broken');
+  t.equal(await outcomes('cluster_exported', [1, 2]), 'failed failed 3 4 5 6');
 });
 
 await t.test('jobs run a few at a time, and one that hangs gives up its place', async (t) => {

@@ -16,24 +16,25 @@ await t.test('a replica whose clock is ahead counts until it stops renewing its 
   const ledger = await openLedger(engine, clock);
   await ledger.keys.getOrCreateRoot({ keyId: 'old', bytes: Buffer.from('root') }, 'installation');
   const announce = () => ledger.keys.announce('self', ['new', 'old'], (root) => ({ ...root, keyId: 'new' }));
-  const write = (id, locking) =>
+  const write = (id, locking, until) =>
     engine.write(async (db) => {
       await db.deleteFrom('replicas').where('id', '=', id).execute();
-      const until = Date.now() + DAY_MS;
       await db.insertInto('replicas').values({ id, key_ids: '["old"]', until, locking }).execute();
     });
   const listed = async () =>
     (await engine.read((db) => db.selectFrom('replicas').select('id').orderBy('id').execute())).map(({ id }) => id);
 
-  await write('killed', 1);
-  await write('killed, of an earlier release', null);
-  await write('running', 1);
+  const tomorrow = Date.now() + DAY_MS;
+  await write('killed', 1, tomorrow);
+  await write('killed, of an earlier release', null, tomorrow);
+  await write('running', 1, tomorrow - 3000);
   await announce();
   jumpMs = 3_600_000;
   await announce();
   t.equal((await listed()).length, 4, 'a jump of this clock does not make them look stopped');
 
-  await write('running', 1);
+  // By chance, it renews its row to the very time that the killed ones left.
+  await write('running', 1, tomorrow);
   await sleep(REPLICA_LIFE_MS + 100);
   t.equal(await announce(), 'old', 'the running one holds up the rotation');
   t.strictSame(await listed(), ['running', 'self']);
